@@ -1,0 +1,70 @@
+"""Every error that casstore raises, grouped by how a caller reacts."""
+
+
+class Error(Exception):
+    """The base of all casstore errors."""
+
+
+# Change the call.
+
+
+class InvalidInput(Error, ValueError):
+    """An argument or a file is malformed, or past a stated limit."""
+
+
+class NotFound(Error, LookupError):
+    """The store, run, step or field does not exist."""
+
+
+class AlreadyExists(Error):
+    """The name is taken by something that the operation would overwrite."""
+
+
+class Unserializable(Error):
+    """A value cannot be stored, or rebuilt, exactly."""
+
+
+class ContractViolation(Error):
+    """A value or a writer breaks the run's contract."""
+
+
+class MissingKey(Error):
+    """A value needs a key that was not given."""
+
+
+# Mend the environment.
+
+
+class StorageError(Error):
+    """The store cannot be used: it is full, read-only, unreachable, closed or too new."""
+
+
+class DiskFull(StorageError):
+    """Lets gc add how much room it needs."""
+
+
+class Corrupt(Error):
+    """Stored bytes fail their checks."""
+
+
+# Decide what a recorded run does next.
+
+
+class RunLocked(Error):
+    """Another holder is recording the run."""
+
+
+class InDoubt(Error):
+    """An effect began, and nothing says whether it was applied."""
+
+
+class EffectMismatch(Error):
+    """An effect's business id was used before with other arguments."""
+
+
+class NotApplied(Error):
+    """Raised by an effect, or by its `reconcile` function, to say that it changed nothing."""
+
+
+class ReplayMiss(Error):
+    """A replay-only run made a call that its log does not hold."""

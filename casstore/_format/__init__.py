@@ -1,0 +1,1 @@
+"""Every stored byte is defined here, and specified in docs/format.md."""

@@ -1,0 +1,98 @@
+"""A run's head: the one mutable thing about it, replaced by compare-and-swap at every commit."""
+
+import os
+from typing import NamedTuple
+
+from blake3 import blake3
+
+from .._errors import Corrupt
+from .framing import frame, from_utf8, parsing, unframe, utf8
+
+# Key spaces. Only runs are visible to users; the others are runs that casstore keeps for itself.
+RUNS = b"r"
+ALIASES = b"a"  # an outside id, pointing at the run that holds its step
+EFFECTS = b"e"  # the effects of a family: a run and its forks
+MEMBERS = b"m"  # the runs of a family, which keep its effects alive
+
+# What writes a run.
+SNAPSHOTS = ""
+LANGGRAPH = "langgraph"
+AGENT_FRAMEWORK = "agent-framework"
+
+# How a run's last recording stands. One whose holder died still says RUNNING.
+RUNNING, FINISHED, FAILED = "running", "finished", "failed"
+# How an effect stands. ENCLOSED: it finished inside a restartable that has not.
+BEGUN, ENCLOSED, APPLIED, NOT_APPLIED = "begun", "enclosed", "applied", "not applied"
+
+FAMILY_BYTES = 16
+_KEY_NAME_BYTES = 200  # with its family in front, a key stays under LMDB's 511 bytes
+
+
+class Head(NamedTuple):
+    name: str
+    kind: str = SNAPSHOTS
+    family: bytes = b""
+    epoch: bytes = b""  # changes when records are dropped or re-encoded
+    updated: int = 0  # microseconds since 1970, UTC
+    clock: int = 0  # the highest position ever given out
+    last: int = 0  # the position of the last stored record
+    segment: int = 0  # the position of the last segment
+    latest: int = 0  # the position of the last stored step
+    parent: bytes = b""  # the id that the next step links to
+    steps: int = 0
+    logical_bytes: int = 0
+    contract: bytes = b""
+    contract_since: int = 0  # records after this position were written under the contract
+    boundary: int = 0  # the position of the last step that is safe to resume from
+    attempt: int = 0  # counts the holders; a holder writes only while this is its own number
+    status: str = ""
+    doubts: tuple[bytes, ...] = ()  # keys of the effects that this run has left open
+
+
+_TYPES = [str, *map(type, Head._field_defaults.values())]
+
+
+def new_head(name: str, kind: str = SNAPSHOTS) -> Head:
+    return Head(name, kind, family=os.urandom(FAMILY_BYTES), epoch=new_epoch())
+
+
+def new_epoch() -> bytes:
+    return os.urandom(8)
+
+
+def encode_head(key: bytes, head: Head) -> bytes:
+    # The nonce makes each commit's head unique, so comparing heads detects every change.
+    return frame((os.urandom(8), utf8(head.name), *head[1:]), key)
+
+
+def decode_head(key: bytes, data: bytes) -> Head:
+    what = f"the head of run {name_in_key(key)!r}"
+    with parsing(what):
+        _nonce, name, *middle, doubts = unframe(data, key, what)
+        head = Head._make((from_utf8(name), *middle, tuple(doubts)))
+    if list(map(type, head)) != _TYPES or any(type(doubt) is not bytes for doubt in head.doubts):
+        raise Corrupt(f"{what} is malformed")
+    return head
+
+
+def run_key(name: str) -> bytes:
+    """Keys sort like names, so that listings need no sorting."""
+    encoded = utf8(name)
+    if len(encoded) > _KEY_NAME_BYTES:
+        encoded = encoded[:_KEY_NAME_BYTES] + blake3(encoded).digest()
+    return RUNS + encoded
+
+
+def alias_key(outside_id: str) -> bytes:
+    return ALIASES + blake3(utf8(outside_id)).digest(16)
+
+
+def member_key(family: bytes, run: bytes) -> bytes:
+    return MEMBERS + family + run
+
+
+def name_in_key(key: bytes) -> str:
+    """What a key tells of its run's name, for when the head cannot be read."""
+    if key.startswith(RUNS):
+        return key[1 : 1 + _KEY_NAME_BYTES].decode("utf-8", "replace")
+    return f"<internal {key.hex()}>"

@@ -1,0 +1,20 @@
+"""The stated limits on what a caller may store."""
+
+from ._errors import InvalidInput
+
+MAX_STATE_BYTES = 2 << 30  # a state is encoded in memory, and msgpack lengths have 32 bits
+MAX_FIELDS = 100_000  # each field has a line in every full manifest
+MAX_NAME_LENGTH = 4096  # characters in a run name, field name or label
+MAX_DEPTH = 250  # the native encoder stops just past this
+MAX_OBJECT_DEPTH = 100  # levels that are not lists or dicts each take several Python frames
+
+
+def check_name(name: object, what: str, *, allow_empty: bool = False) -> None:
+    if type(name) is not str:
+        raise InvalidInput(f"a {what} must be a str, not {type(name).__name__}")
+    if not name and not allow_empty:
+        raise InvalidInput(f"a {what} must not be empty")
+    if len(name) > MAX_NAME_LENGTH:
+        raise InvalidInput(
+            f"a {what} has at most {MAX_NAME_LENGTH:,} characters; this one has {len(name):,}"
+        )
