@@ -1,0 +1,140 @@
+"""The `Backend` protocol on an LMDB directory."""
+
+import fcntl
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from itertools import islice
+from pathlib import Path
+
+from blake3 import blake3
+
+from ..._errors import StorageError
+from ..._format.rows import Row
+from .._protocol import Change, Usage
+from . import tables
+from .directory import Directory, open_directory
+from .inspection import structural_problems
+from .locks import FileLock, is_locked
+from .mapping import Transaction
+from .rebuild import Rebuild, batches
+
+_SWEEP_LOCK = b"sweep"  # no run has this key
+_SWEEP_POLL_SECONDS = 0.05
+
+
+class LmdbBackend:
+    def __init__(self, path: Path, *, create: bool = True) -> None:
+        self._opened: Directory | None = open_directory(path, create)
+
+    @property
+    def _directory(self) -> Directory:
+        if self._opened is None:
+            raise StorageError("the store is closed")
+        return self._opened
+
+    def heads(self, prefix: bytes, after: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        def list_heads(txn: Transaction) -> list[tuple[bytes, bytes]]:
+            items = tables.scan(txn, tables.HEADS + prefix, tables.HEADS + after + b"\0")
+            return [
+                (key[1:], tables.decode_head_entry(key, value).head)
+                for key, value in islice(items, limit)
+            ]
+
+        return self._directory.read(list_heads)
+
+    def read(
+        self, key: bytes, position: int | None, segments: int
+    ) -> tuple[bytes | None, list[Row]]:
+        def read_run(txn: Transaction) -> tuple[bytes | None, list[Row]]:
+            entry = tables.find_head(txn, key)
+            if entry is None or entry.run is None or not segments:
+                return entry and entry.head, []
+            start = entry.bookmark if position is None else position
+            return entry.head, tables.read_segments(txn, entry.run, start, segments)
+
+        return self._directory.read(read_run)
+
+    def outline(self, key: bytes) -> tuple[bytes | None, list[tuple[int, bytes]]]:
+        def read_outline(txn: Transaction) -> tuple[bytes | None, list[tuple[int, bytes]]]:
+            entry = tables.find_head(txn, key)
+            if entry is None or entry.run is None:
+                return entry and entry.head, []
+            summaries = tables.scan(txn, tables.SUMMARIES + entry.run)
+            return entry.head, [(int.from_bytes(at[-8:]), summary) for at, summary in summaries]
+
+        return self._directory.read(read_outline)
+
+    def chunks(self, ids: Sequence[bytes]) -> dict[bytes, bytes]:
+        directory = self._directory
+        keys = [tables.CHUNKS + address for address in ids]
+        found = directory.read(lambda txn: txn.cursor().getmulti(keys))
+        directory.file.touched(sum(len(data) for _, data in found))
+        return {key[1:]: data for key, data in found}
+
+    def commit(self, changes: Iterable[Change], chunks: Mapping[bytes, bytes]) -> None:
+        directory = self._directory
+        directory.write(lambda txn: tables.apply(txn, changes, chunks))
+        if chunks:
+            directory.file.touched(sum(map(len, chunks.values())))
+
+    def exclusive(self, key: bytes) -> AbstractContextManager[None]:
+        return self._directory.locked(fcntl.LOCK_EX)
+
+    def hold(self, key: bytes) -> Callable[[], None] | None:
+        directory = self._directory
+        directory.check_writable()
+        lock = FileLock(self._lock_path(key))
+        with directory.locked(fcntl.LOCK_EX):
+            if not lock.acquire():
+                return None
+
+        def release() -> None:
+            try:
+                with directory.locked(fcntl.LOCK_EX):
+                    lock.release()
+            except StorageError:
+                lock.close()  # the store is closed or gone; gc removes the file
+
+        return release
+
+    def held(self, key: bytes) -> bool:
+        with self._directory.locked(fcntl.LOCK_SH):
+            return is_locked(self._lock_path(key))
+
+    def sweep(self, tighten: Callable[[bytes, bytes], bytes]) -> int:
+        directory = self._directory
+        while (release := self.hold(_SWEEP_LOCK)) is None:
+            time.sleep(_SWEEP_POLL_SECONDS)
+        try:
+            with directory.locked(fcntl.LOCK_EX):
+                for path in directory.path.glob("*.lock"):
+                    if not is_locked(path):
+                        path.unlink()
+            with directory.translating():
+                return Rebuild(directory).run(tighten)
+        finally:
+            release()
+
+    def check(self) -> list[str]:
+        directory = self._directory
+        with directory.locked(fcntl.LOCK_SH):
+            return structural_problems(directory.file.path)
+
+    def usage(self) -> Usage:
+        directory = self._directory
+        chunks = stored = 0
+        for batch in batches(directory.read, directory.file, b""):
+            chunks += sum(key.startswith(tables.CHUNKS) for key, _ in batch)
+            stored += sum(len(value) for _, value in batch)
+        with directory.locked(fcntl.LOCK_SH):
+            disk = sum(path.stat().st_blocks * 512 for path in directory.path.glob("*.mdb"))
+        return Usage(chunks, stored, disk)
+
+    def close(self) -> None:
+        directory, self._opened = self._opened, None
+        if directory is not None:
+            directory.release()
+
+    def _lock_path(self, key: bytes) -> Path:
+        return self._directory.path / f"{blake3(key).hexdigest(16)}.lock"

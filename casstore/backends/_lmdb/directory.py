@@ -1,0 +1,198 @@
+"""A store's directory, and the lock that orders every process's use of its data file.
+
+The lock is `flock` on the directory itself. LMDB's own lock file is left unused: it leaks reader
+slots when a reader is killed, stops working when the same process copies it, and cannot cover
+the moment when gc replaces the data file.
+"""
+
+import errno
+import fcntl
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import lmdb
+
+from ..._errors import NotFound, StorageError
+from . import forking, tables
+from .failures import translate
+from .inspection import check_before_mapping
+from .mapping import MappedFile, Transaction, scratch_file
+
+T = TypeVar("T")
+
+DATA_FILE = "data.mdb"
+SCRATCH_FILE = "data.new"
+_HARMLESS_NAMES = {SCRATCH_FILE, "lost+found", ".DS_Store", ".gitignore", ".gitkeep"}
+
+# LMDB forbids opening a file twice in one process.
+_open_directories: "weakref.WeakValueDictionary[tuple[int, int], Directory]" = (
+    weakref.WeakValueDictionary()
+)
+
+
+def open_directory(path: Path, create: bool) -> "Directory":
+    """Each call is matched by one to `Directory.release`."""
+    path = path.resolve()
+    try:
+        if create and not path.exists():
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            flush(path.parent)
+        if not path.exists():
+            raise NotFound(f"there is no store at {str(path)!r}")
+        if not path.is_dir():
+            raise StorageError(f"{str(path)!r} is a file, not a casstore store")
+        with forking.registry_mutex:
+            identity = _identity(path.stat())
+            directory = _open_directories.get(identity)
+            if directory is None or (directory.path != path and not directory.path.exists()):
+                directory = _open_directories[identity] = Directory(path, identity)
+            directory.users += 1
+    except OSError as error:
+        raise translate(error, path) from error
+    try:
+        directory.prepare(create)
+    except BaseException:
+        directory.release()
+        raise
+    return directory
+
+
+class Directory:
+    def __init__(self, path: Path, identity: tuple[int, int]) -> None:
+        self.path = path
+        self.users = 0
+        self._identity = identity
+        self._data_path = str(path / DATA_FILE)
+        self._writable = not os.path.exists(self._data_path) or os.access(self._data_path, os.W_OK)
+        self.file = MappedFile(path / DATA_FILE, writable=self._writable)
+        self.mutex = self.file.mutex
+        self._fd: int | None = None
+        self._close_fd: Callable[[], object] = lambda: None
+        self._locked = False
+        self._inode = self._size = 0  # of the data file, when it was last used
+        forking.watch(self)
+
+    def prepare(self, create: bool) -> None:
+        with self.locked(fcntl.LOCK_EX):
+            if not self.file.path.exists():
+                self._create_data_file(create)
+            self._inode = 0  # check the file afresh for each new user
+            self.read(tables.read_stamp)
+
+    def release(self) -> None:
+        with forking.registry_mutex, self.mutex:
+            self.users -= 1
+            if not self.users:
+                self.before_fork()
+                self.in_child()
+                if _open_directories.get(self._identity) is self:
+                    del _open_directories[self._identity]
+
+    def read(self, work: Callable[[Transaction], T]) -> T:
+        with self.locked(fcntl.LOCK_SH):
+            self._follow_data_file()
+            return self.file.transact(work)
+
+    def write(self, work: Callable[[Transaction], T]) -> T:
+        with self.locked(fcntl.LOCK_EX):
+            self.check_writable()
+            self._follow_data_file()
+            return self.file.transact(work, write=True)
+
+    def check_writable(self) -> None:
+        if not self._writable:
+            raise translate(OSError(errno.EROFS, "read-only"), self.path)
+
+    @contextmanager
+    def locked(self, mode: int) -> Iterator[None]:
+        """Nests, provided that the outermost use is the strongest."""
+        with self.mutex:
+            if self._locked:
+                with self.translating():
+                    yield
+                return
+            try:
+                fd = self._descriptor()
+                try:
+                    self._locked = True
+                    fcntl.flock(fd, mode)
+                    yield
+                finally:
+                    self._locked = False
+                    fcntl.flock(fd, fcntl.LOCK_UN)
+            except (lmdb.Error, OSError) as error:
+                raise translate(error, self.path) from error
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        try:
+            yield
+        except (lmdb.Error, OSError) as error:
+            raise translate(error, self.path) from error
+
+    def install(self, scratch: MappedFile) -> None:
+        """Make `scratch` the data file. The rename is the commit point."""
+        scratch.close()
+        flush(scratch.path)
+        self.file.close()
+        scratch.path.replace(self.file.path)
+        flush(self.path)
+
+    def before_fork(self) -> None:
+        self.file.close()
+
+    def in_child(self) -> None:
+        self._close_fd()
+        self._fd = None
+
+    def _descriptor(self) -> int:
+        if self._fd is None:
+            if not self.users:
+                raise StorageError("the store is closed")
+            self._fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            closer = self._close_fd = weakref.finalize(self, os.close, self._fd)
+            closer.atexit = False  # a daemon thread or an exit handler may still save
+        return self._fd
+
+    def _follow_data_file(self) -> None:
+        """Notice a file that gc has replaced, or that has shrunk and would fault when read."""
+        status = os.stat(self._data_path)
+        if status.st_ino != self._inode or status.st_size < self._size or not self.file.is_open:
+            self.file.close()
+            if _identity(self.path.stat()) != self._identity:
+                raise StorageError(f"store {str(self.path)!r} was replaced; open it again")
+            check_before_mapping(self.file.path)
+            try:
+                self.file.transact(tables.check_stamp)
+            except BaseException:
+                self.file.close()
+                raise
+        self._inode, self._size = status.st_ino, status.st_size
+
+    def _create_data_file(self, create: bool) -> None:
+        if set(os.listdir(self.path)) - _HARMLESS_NAMES:
+            raise StorageError(
+                f"{str(self.path)!r} is not a casstore store: it holds other files"
+                f" and no {DATA_FILE}"
+            )
+        if not create:
+            raise NotFound(f"there is no store at {str(self.path)!r}")
+        scratch = scratch_file(self.path / SCRATCH_FILE)
+        scratch.transact(lambda txn: tables.write_stamp(txn, 0, 0), write=True)
+        self.install(scratch)
+
+
+def flush(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino

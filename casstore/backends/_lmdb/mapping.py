@@ -1,0 +1,92 @@
+"""One LMDB file, opened on demand, with a map that grows as needed."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+import lmdb
+
+T = TypeVar("T")
+Transaction: TypeAlias = "lmdb.Transaction[bytes]"
+
+_MAP_HEADROOM = 64 << 20  # small, so that many stores fit under `ulimit -v`
+_REMAP_AFTER_BYTES = 64 << 20  # pages once read count as resident until they are unmapped
+
+
+class MappedFile:
+    """The caller excludes other processes; LMDB's own lock file is not used."""
+
+    def __init__(self, path: Path, *, durable: bool = True, writable: bool = True) -> None:
+        self.path = path
+        self.mutex = threading.RLock()
+        self._durable = durable
+        self._writable = writable
+        self._env: lmdb.Environment | None = None
+        self._headroom = _MAP_HEADROOM
+        self._bytes_touched = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self._env is not None
+
+    def transact(self, work: Callable[[Transaction], T], *, write: bool = False) -> T:
+        """Run `work` in one transaction. It runs again if the map proves too small."""
+        with self.mutex:
+            if self._bytes_touched > _REMAP_AFTER_BYTES:
+                self.close()
+            while True:
+                try:
+                    return self._attempt(work, write)
+                except lmdb.MapResizedError:
+                    self.close()
+                except lmdb.MapFullError:
+                    self.close()
+                    self._headroom *= 4
+                except lmdb.Error:
+                    self.close()  # a failed write can leave the environment unusable
+                    raise
+
+    def touched(self, size: int) -> None:
+        self._bytes_touched += size
+
+    def close(self) -> None:
+        with self.mutex:
+            env, self._env, self._bytes_touched = self._env, None, 0
+            if env is not None:
+                env.close()
+
+    before_fork = in_child = close
+
+    def _attempt(self, work: Callable[[Transaction], T], write: bool) -> T:
+        if self._env is None:
+            self._env = self._open()
+        txn = self._env.begin(write=write)
+        try:
+            result = work(txn)
+            if write:
+                txn.commit()  # unlike leaving a `with` block, this raises if it cannot commit
+            return result
+        finally:
+            txn.abort()
+
+    def _open(self) -> lmdb.Environment:
+        size = self.path.stat().st_size
+        return lmdb.open(
+            str(self.path),
+            map_size=(size + size // 4 + self._headroom) >> 20 << 20,
+            subdir=False,
+            readonly=not self._writable,
+            sync=self._durable,
+            metasync=self._durable,
+            mode=0o600,
+            lock=False,
+            lib_version=0,  # the default file format depends on an environment variable
+        )
+
+
+def scratch_file(path: Path) -> MappedFile:
+    """A new, private file that nothing reads until it is flushed and renamed."""
+    path.unlink(missing_ok=True)
+    path.touch(mode=0o600, exist_ok=False)
+    return MappedFile(path, durable=False)

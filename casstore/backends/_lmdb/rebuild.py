@@ -1,0 +1,225 @@
+"""Sweeps by copying what is live into a new file: deleting in place neither shrinks nor erases.
+
+The copy runs in short transactions beside writers. Every commit changes a head, so comparing
+heads afterwards finds all that the copy missed. Only the last such comparison blocks writers.
+"""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+
+from ..._errors import Corrupt, DiskFull
+from . import forking, tables
+from .directory import SCRATCH_FILE, Directory, flush
+from .mapping import MappedFile, Transaction, scratch_file
+from .tables import CHUNKS, HEADS, ROWS, RUN_NUMBER_BYTES, STAMP, SUMMARIES
+
+Items = list[tuple[bytes, bytes]]
+
+_BATCH_BYTES = 2 << 20  # a writer waits for one batch at most
+_BATCH_ITEMS = 2000
+_FLUSH_BYTES = 16 << 20  # one big flush at the end would stall the writers' own
+_OPEN_CATCH_UPS = 4
+_SMALL_CATCH_UP_BYTES = 1 << 20
+_SHRINK_BYTES = 32 << 20
+
+
+class Rebuild:
+    def __init__(self, directory: Directory) -> None:
+        self._directory = directory
+        self._scratch = scratch_file(directory.path / SCRATCH_FILE)
+        forking.watch(self._scratch)
+        self._copied: set[bytes] = set()
+        self._skipped: set[bytes] = set()
+        self._wanted: set[bytes] = set()  # chunks that copied rows name
+        self._written = self._flushed = 0
+
+    def run(self, tighten: Callable[[bytes, bytes], bytes]) -> int:
+        try:
+            self._copy_chunks(self._mark(), tighten)
+            self._copy_runs()
+            for _ in range(_OPEN_CATCH_UPS):
+                before = self._written
+                self._catch_up()
+                flush(self._scratch.path)
+                if self._written - before < _SMALL_CATCH_UP_BYTES:
+                    break
+            self._swap()
+        finally:
+            self._scratch.close()
+            self._scratch.path.unlink(missing_ok=True)
+        return len(self._skipped - self._copied)
+
+    def _mark(self) -> set[bytes]:
+        runs = {_run_number(*item) for batch in self._old(HEADS) for item in batch}
+        live: set[bytes] = set()
+        size = 0
+        for batch in self._old(ROWS):
+            for key, value in batch:
+                if key[1 : 1 + RUN_NUMBER_BYTES] in runs:
+                    live.update(tables.split_row(value)[0])
+                    size += len(value)
+        self._check_room(size, live)
+        return live
+
+    def _check_room(self, row_bytes: int, live: set[bytes]) -> None:
+        free = shutil.disk_usage(self._directory.path).free
+        if free > self._directory.file.path.stat().st_size:
+            return
+        chunks = (item for batch in self._old(CHUNKS) for item in batch)
+        needed = row_bytes + sum(len(value) for key, value in chunks if key[1:] in live)
+        if needed > free:
+            raise DiskFull(f"only {free:,} bytes are free for a copy of {needed:,} live bytes")
+
+    def _copy_chunks(self, live: set[bytes], tighten: Callable[[bytes, bytes], bytes]) -> None:
+        for batch in self._old(CHUNKS):
+            kept = [(key, tighten(key[1:], value)) for key, value in batch if key[1:] in live]
+            self._put(kept, append=True)
+            for key, _ in batch:
+                (self._copied if key[1:] in live else self._skipped).add(key[1:])
+
+    def _copy_runs(self) -> None:
+        runs: set[bytes] = set()
+        for batch in self._old(HEADS):
+            runs.update(_run_number(*item) for item in batch)
+            self._put(batch, append=True)
+        self._put([(STAMP, self._directory.read(lambda txn: txn.get(STAMP, b"")))], append=True)
+        for table in (SUMMARIES, ROWS):
+            for batch in self._old(table):
+                kept = [item for item in batch if item[0][1 : 1 + RUN_NUMBER_BYTES] in runs]
+                self._put(kept, append=True)
+
+    def _catch_up(self) -> int:
+        """Bring the copy up to date, and return how many heads it has."""
+        heads = 0
+        changed = []
+        for key, old, new in _aligned(self._old(HEADS), self._new(HEADS)):
+            heads += old is not None
+            if old != new:
+                changed.append((key, old, new))
+        for key, old, new in changed:
+            self._put([(key, old)])
+            for run in {_run_number(key, value) for value in (old, new) if value is not None}:
+                for prefix in (SUMMARIES + run, ROWS + run):
+                    rows = _aligned(self._old(prefix), self._new(prefix))
+                    self._put([(key, old) for key, old, new in rows if old != new])
+        missing = iter(sorted(self._wanted - self._copied))
+        self._wanted.clear()
+        while batch := list(islice(missing, 32)):
+            self._put(self._directory.read(partial(self._get_chunks, batch)))
+            self._copied.update(batch)
+        return heads
+
+    def _get_chunks(self, addresses: list[bytes], txn: Transaction) -> Items:
+        items = txn.cursor().getmulti([CHUNKS + address for address in addresses])
+        if len(items) != len(addresses):
+            raise Corrupt("a chunk that a run needs is missing")
+        self._directory.file.touched(sum(len(value) for _, value in items))
+        return items
+
+    def _swap(self) -> None:
+        directory = self._directory
+        with directory.file.path.open("r+b") as old_file:
+            with directory.locked(fcntl.LOCK_EX):
+                heads = self._catch_up()
+                stamp = directory.read(tables.read_stamp)
+                if heads != stamp.heads:
+                    raise Corrupt(f"the store should have {stamp.heads} heads, but has {heads}")
+                self._scratch.transact(
+                    lambda txn: tables.write_stamp(txn, stamp.next_run, heads), write=True
+                )
+                _copy_ownership(old_file.fileno(), self._scratch)
+                directory.install(self._scratch)
+            _give_back(old_file.fileno())
+
+    def _old(self, prefix: bytes) -> Iterator[Items]:
+        return batches(self._directory.read, self._directory.file, prefix)
+
+    def _new(self, prefix: bytes) -> Iterator[Items]:
+        return batches(self._scratch.transact, self._scratch, prefix)
+
+    def _put(self, items: Iterable[tuple[bytes, bytes | None]], *, append: bool = False) -> None:
+        def write(txn: Transaction) -> None:
+            for key, value in items:
+                if value is None:
+                    txn.delete(key)
+                    continue
+                if not txn.put(key, value, append=append):
+                    raise Corrupt("the data file's keys are out of order")
+                if key.startswith(ROWS):
+                    self._wanted.update(tables.split_row(value)[0])
+                self._written += len(value)
+
+        self._scratch.transact(write, write=True)
+        if self._written - self._flushed > _FLUSH_BYTES:
+            self._scratch.close()
+            flush(self._scratch.path)
+            self._flushed = self._written
+
+
+def batches(
+    read: Callable[[Callable[[Transaction], Items]], Items], file: MappedFile, prefix: bytes
+) -> Iterator[Items]:
+    def take(txn: Transaction) -> Items:
+        batch, size = [], 0
+        for key, value in islice(tables.scan(txn, prefix, start), _BATCH_ITEMS):
+            if key < start:
+                raise Corrupt("the data file's keys are out of order")
+            batch.append((key, value))
+            size += len(value)
+            if size > _BATCH_BYTES:
+                break
+        file.touched(size)
+        return batch
+
+    start = prefix
+    while batch := read(take):
+        yield batch
+        start = batch[-1][0] + b"\0"
+
+
+def _aligned(
+    old: Iterator[Items], new: Iterator[Items]
+) -> Iterator[tuple[bytes, bytes | None, bytes | None]]:
+    """Each key of two sorted scans, with its value in each."""
+    theirs = (item for batch in new for item in batch)
+    other = next(theirs, None)
+    for batch in old:
+        for key, value in batch:
+            while other is not None and other[0] < key:
+                yield other[0], None, other[1]
+                other = next(theirs, None)
+            if other is not None and other[0] == key:
+                yield key, value, other[1]
+                other = next(theirs, None)
+            else:
+                yield key, value, None
+    while other is not None:
+        yield other[0], None, other[1]
+        other = next(theirs, None)
+
+
+def _run_number(key: bytes, value: bytes) -> bytes:
+    run = tables.decode_head_entry(key, value).run
+    if run is None:
+        raise Corrupt("a run's head is damaged")
+    return run
+
+
+def _copy_ownership(old_fd: int, scratch: MappedFile) -> None:
+    """A gc run by root must not lock the store's owner out."""
+    status = os.fstat(old_fd)
+    if os.geteuid() == 0:
+        os.chown(scratch.path, status.st_uid, status.st_gid)
+    scratch.path.chmod(status.st_mode & 0o777)
+
+
+def _give_back(old_fd: int) -> None:
+    """Free the old file's blocks now, though an idle process may still have it mapped."""
+    status = os.fstat(old_fd)
+    if status.st_nlink == 0:  # else it lives on as someone's hard-linked backup
+        for size in reversed(range(0, status.st_size, _SHRINK_BYTES)):
+            os.ftruncate(old_fd, size)
