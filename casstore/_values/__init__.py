@@ -1,0 +1,1 @@
+"""Python values to msgpack and back, exactly or not at all."""

@@ -1,0 +1,104 @@
+"""NumPy arrays and scalars. NumPy is imported only to rebuild one."""
+
+import ast
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import ormsgpack
+
+from .._errors import Unserializable
+from .._format.tags import Tag
+from .._limits import MAX_STATE_BYTES
+from .classes import Refusal
+from .tree import Encoded, Tagged
+
+_MAX_DESCRIPTION_BYTES = 0xFFFF
+
+
+def lower_array(value: Any) -> Tagged | None:
+    numpy = sys.modules.get("numpy")
+    if numpy is None:
+        return None
+    if isinstance(value, numpy.generic) and type(value).__module__ == "numpy":
+        array = numpy.asarray(value)
+        back = array[()]
+        if type(back) is not type(value) or (isinstance(value, str | bytes) and back != value):
+            raise Refusal(f"is a numpy.{type(value).__name__} that an array cannot hold exactly")
+        return Tagged(Tag.ARRAY_SCALAR, _dump(array))
+    if type(value) is not numpy.ndarray:
+        return None
+    if value.dtype.kind in "OT":
+        if value.dtype.kind == "T" and value.dtype != numpy.dtype("T"):
+            raise Refusal("is an array of strings with a custom missing value or coercion")
+        return Tagged(Tag.OBJECT_ARRAY, [[value.dtype.kind, *value.shape], list(value.flat)])
+    return Tagged(Tag.ARRAY, _dump(value))
+
+
+def _dump(array: Any) -> bytes:
+    numpy, dtype = _numpy(), array.dtype
+    if array.nbytes > MAX_STATE_BYTES:
+        raise Refusal(f"is an array of {array.nbytes:,} bytes; the limit is {MAX_STATE_BYTES:,}")
+    is_portable = not (dtype.hasobject or dtype.metadata)
+    described = _describe(dtype) if is_portable else ""
+    if not is_portable or _dtype(described) != dtype or _dtype(described).type is not dtype.type:
+        raise Refusal(f"is an array of {dtype}, which has no portable form")
+    is_fortran = bool(array.flags.f_contiguous and not array.flags.c_contiguous)
+    description = ormsgpack.packb([described, array.shape, is_fortran])
+    if len(description) > _MAX_DESCRIPTION_BYTES:
+        raise Refusal("is an array with too many fields")
+    flat = numpy.ascontiguousarray(array.T if is_fortran else array).reshape(-1)
+    data = flat.view("u1") if array.nbytes else b""
+    return b"".join((len(description).to_bytes(2), description, data))
+
+
+def _describe(dtype: Any) -> str:
+    if dtype.char in "qQ" and dtype.isnative:  # long long has the same size as long
+        return repr(dtype.char)
+    return repr(_numpy().lib.format.dtype_to_descr(dtype))
+
+
+def _dtype(described: str) -> Any:
+    try:
+        return _numpy().lib.format.descr_to_dtype(ast.literal_eval(described))
+    except (SyntaxError, MemoryError) as error:
+        raise ValueError("not a dtype") from error
+
+
+def describe_array(payload: Encoded) -> tuple[str, list[int], bool, memoryview]:
+    view = memoryview(payload)
+    end = 2 + int.from_bytes(view[:2])
+    described, shape, is_fortran = ormsgpack.unpackb(view[2:end])
+    return described, shape, is_fortran, view[end:]
+
+
+def build_array(payload: Encoded) -> Any:
+    numpy = _numpy()
+    described, shape, is_fortran, data = describe_array(payload)
+    dtype, order = _dtype(described), "F" if is_fortran else "C"
+    if dtype.hasobject:
+        raise ValueError("pointers are never read from a store")
+    return numpy.ndarray(shape, dtype, buffer=data, order=order).copy(order)
+
+
+def _build_object_array(payload: list[Any]) -> Any:
+    (kind, *shape), items = payload
+    array = _numpy().empty(len(items), "T" if kind == "T" else object)
+    for index, item in enumerate(items):
+        array[index] = item
+    return array.reshape(shape)
+
+
+def _numpy() -> Any:
+    try:
+        import numpy
+    except ImportError:
+        raise Unserializable("the stored value needs the package numpy") from None
+    return numpy
+
+
+BUILDERS: dict[int, Callable[[Any], Any]] = {
+    Tag.ARRAY: build_array,
+    Tag.ARRAY_SCALAR: lambda payload: build_array(payload)[()],
+    Tag.OBJECT_ARRAY: _build_object_array,
+}

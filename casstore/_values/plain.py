@@ -1,0 +1,106 @@
+"""A tree as JSON data, for people and scripts that have none of the user's classes."""
+
+import base64
+import datetime
+import math
+from typing import Any
+
+from .._format.tags import Tag
+from .arrays import describe_array
+from .decode import decode
+from .encode import Encoder
+from .tree import Tagged, children, contents, is_secret
+
+MASK = "<sealed>"
+
+_NAMED_TAGS = {Tag.NAMED_TUPLE, Tag.DATACLASS, Tag.PYDANTIC, Tag.REGISTERED, Tag.FRAMEWORK_OBJECT}
+_LANGGRAPH_NAMED_TAGS = {Tag.LANGGRAPH_KWARGS, Tag.LANGGRAPH_PYDANTIC_V1, Tag.LANGGRAPH_PYDANTIC_V2}
+_PRINTABLE_INT_BITS = 14_000  # Python refuses to print much longer ones
+
+
+def to_plain(tree: Any) -> Any:
+    """JSON values map to themselves. An object becomes its fields and a "$type"."""
+    if type(tree) is list:
+        return [to_plain(item) for item in tree]
+    if (pairs := children(tree)) is not None:
+        return _mapping([(to_plain(key), to_plain(child)) for key, child in pairs])
+    if type(tree) is bytes:
+        return {"$bytes": base64.b64encode(tree).decode()}
+    if type(tree) is tuple:  # a key in LangGraph's encoding
+        return to_plain(list(tree))
+    return _node(tree) if type(tree) is Tagged else tree
+
+
+def _mapping(pairs: list[tuple[Any, Any]]) -> Any:
+    if all(type(key) in (str, int) for key, _ in pairs):
+        mapping = {str(key): value for key, value in pairs}
+        if len(mapping) == len(pairs):
+            return mapping
+    return {"$map": [list(pair) for pair in pairs]}
+
+
+def _node(node: Tagged) -> Any:
+    tag, payload = node
+    if tag == Tag.SEALED:
+        return MASK
+    if is_secret(node):
+        return to_plain(payload[-1])
+    if tag == Tag.CHAIN_MAP:
+        return to_plain(payload)
+    if inner := contents(node):
+        content = to_plain(inner[0])
+        if tag in _NAMED_TAGS:
+            return _typed(payload[0].rpartition(":")[2], content)
+        return _typed(payload[1], content) if tag in _LANGGRAPH_NAMED_TAGS else content
+    if tag in (Tag.ENUM, Tag.CLASS, Tag.TEXTUAL, Tag.ZONE_INFO, Tag.PYDANTIC_TIMEZONE):
+        return to_plain(payload[-1] if type(payload) is list else payload)
+    if tag == Tag.LANGGRAPH_METHOD:
+        return to_plain(payload[2])
+    if tag in (Tag.ARRAY, Tag.ARRAY_SCALAR):
+        return _array(node)
+    if Tag.BIG_INT <= tag < Tag.ENUM:
+        return _scalar(decode(Encoder().encode(node)))
+    return {"$type": f"extension {tag}", "value": to_plain(payload)}
+
+
+def _typed(name: str, content: Any) -> dict[str, Any]:
+    if type(content) is dict and "$type" not in content:
+        return {"$type": name, **content}
+    return {"$type": name, "value": content}
+
+
+def _scalar(value: Any) -> Any:
+    if type(value) is int:
+        return value if value.bit_length() <= _PRINTABLE_INT_BITS else hex(value)
+    return value.isoformat() if isinstance(value, datetime.date | datetime.time) else str(value)
+
+
+def _array(node: Tagged) -> Any:
+    described, shape, is_fortran, data = describe_array(node.payload)
+    dtype = described.strip("'")
+    code = _NATIVE_CODES.get(dtype)
+    if code and not is_fortran and math.prod(shape):
+        return data.cast(code, shape).tolist()  # type: ignore[call-overload]
+    return {
+        "$type": "ndarray",
+        "dtype": dtype,
+        "shape": shape,
+        "order": "F" if is_fortran else "C",
+        "data": base64.b64encode(data).decode(),
+    }
+
+
+# The dtypes that Python reads without NumPy, on a little-endian machine.
+_NATIVE_CODES = {
+    "|b1": "?",
+    "|i1": "b",
+    "|u1": "B",
+    "<i2": "h",
+    "<u2": "H",
+    "<i4": "i",
+    "<u4": "I",
+    "<i8": "q",
+    "<u8": "Q",
+    "<f4": "f",
+    "<f8": "d",
+}
