@@ -1,0 +1,1 @@
+"""Saving and restoring encoded values: matching, chunking, manifests and segments."""

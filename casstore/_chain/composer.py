@@ -1,0 +1,198 @@
+"""Turns a run's next steps and log entries into records, each stored against what came before."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._errors import Corrupt
+from .._format import positions
+from .._format.chunks import FAST_LEVEL
+from .._format.framing import utf8
+from .._format.heads import Head
+from .._format.records import Record, encode_pieces, record_id
+from .._format.rows import Row
+from .chunk_io import ChunkSink, ChunkSource
+from .matching import Buffer
+from .pieces import Field, Inline, Located
+from .placing import Placer, copied_bytes, is_worn
+from .segment import Segment
+from .shelf import Shelf
+from .tail import Tail
+
+_INLINE_BYTES = 512  # up to here, the compressor finds a field's changes faster than we would
+_MANY_FIELDS = 2048  # every full manifest repeats the inline ones, so with many, few are inline
+_INLINE_BYTES_WITH_MANY_FIELDS = 32
+_MEMORY_PER_FIELD = 400
+
+
+class Composer:
+    """Holds the latest step, to compare the next one with. It is useless after any failure."""
+
+    def __init__(self, tail: Tail, level: int = FAST_LEVEL) -> None:
+        self.tail = tail
+        self.step_position = 0  # of the step that `_fields` belong to
+        self.step_size = 0
+        self._level = level
+        self._fields: dict[bytes, Field] = {}
+        self._step_id = b""
+        self._shelf = Shelf()
+        self._closed: list[Row] = []
+
+    @classmethod
+    def after(cls, head: Head) -> "Composer":
+        """Starts a new segment, and relies on nothing that is stored."""
+        return cls(Tail(head.segment, head.last))
+
+    @classmethod
+    def continuing(
+        cls, segment: Segment, stop: int | None = None, level: int = FAST_LEVEL
+    ) -> "Composer":
+        composer = cls(Tail.continuing(segment, stop), level)
+        for record in reversed(composer.tail.records):
+            if positions.is_step(record.position):
+                step = next(segment.manifests(record.position, record.position))
+                composer._fields, composer._step_id = step.fields, step.id
+                composer.step_position, composer.step_size = step.position, step.size
+                break
+        return composer
+
+    @property
+    def memory(self) -> int:
+        fields = self.step_size + _MEMORY_PER_FIELD * len(self._fields)
+        return fields + self._shelf.size + self.tail.memory
+
+    def shed(self) -> int:
+        """Forget the latest step's large values, and return the memory that is still held."""
+        for field in self._fields.values():
+            if type(field) is Located:
+                field.value = None
+        return self.memory - self.step_size
+
+    def add_entry(
+        self, position: int, time: int, note: bytes, values: Mapping[str, Buffer], sink: ChunkSink
+    ) -> bytes:
+        placer = self._begin(sink)
+        fields = {
+            name: _new_field(placer, name, value, None, _INLINE_BYTES)
+            for name, value in zip(map(utf8, values), values.values(), strict=True)
+        }
+        literal = placer.finish()
+        entry_id = record_id(position, time, b"", note, [field.line for field in fields.values()])
+        listed = [self._listed(field) for field in fields.values()]
+        self.tail.append(Record(position, time, entry_id, None, note, listed, None, literal))
+        for field in fields.values():
+            if type(field) is Located:
+                self._shelf.add(field)
+        return entry_id
+
+    def add_step(
+        self,
+        position: int,
+        time: int,
+        parent: bytes,
+        note: bytes,
+        values: Mapping[str, Buffer],
+        sink: ChunkSink,
+        source: ChunkSource,
+        *,
+        merge: bool = False,
+    ) -> bytes:
+        """With `merge`, fields that `values` does not name stay as they are."""
+        placer = self._begin(sink)
+        is_full = not self.tail.has_step
+        previous = self._fields
+        given: dict[bytes, Buffer] = dict(zip(map(utf8, values), values.values(), strict=True))
+        fields = dict(previous) if merge else {}
+        worn = self._worn_fields() if is_full else {}
+        self._read_back([previous.get(name) for name in given if name not in worn], source)
+        if merge and worn:
+            self._read_back([field for name, field in worn.items() if name not in given], source)
+            given = {name: field.value for name, field in worn.items() if field.value} | given
+        for field in worn.values():
+            field.value = None  # so that nothing is copied from it
+        many = max(len(given), len(fields)) > _MANY_FIELDS
+        inline_bytes = _INLINE_BYTES_WITH_MANY_FIELDS if many else _INLINE_BYTES
+        changed = []
+        for name, value in given.items():
+            old = previous.get(name)
+            if old is not None and old.value == value:
+                fields[name] = old
+            else:
+                fields[name] = _new_field(placer, name, value, old, inline_bytes)
+                changed.append(name)
+        literal = placer.finish()
+        removed = [] if merge else [name for name in previous if name not in fields]
+        self._retire([*changed, *removed], fields)
+
+        if is_full:
+            listed, order = [self._listed(field, whole=True) for field in fields.values()], None
+        else:
+            listed = [*([name] for name in removed), *(self._listed(fields[n]) for n in changed)]
+            order = _order_if_unexpected(previous, fields)
+        step_id = record_id(position, time, parent, note, [field.line for field in fields.values()])
+        link = parent if is_full or parent != self._step_id else None
+        self.tail.append(Record(position, time, step_id, link, note, listed, order, literal))
+        self._fields, self._step_id, self.step_position = fields, step_id, position
+        self.step_size = sum([len(f.value) if f.value else f.size for f in fields.values()])
+        return step_id
+
+    def take_rows(self, *, whole: bool = False) -> tuple[int | None, list[Row]]:
+        """The rows to add, and the position from which stored rows must go first."""
+        rows, self._closed = self._closed, []
+        if whole and self.tail.records:
+            rows.append(self.tail.whole_row(self._level))
+        cut = rows[0].position if rows else None
+        return cut, rows if whole else [*rows, self.tail.next_row()]
+
+    def _begin(self, sink: ChunkSink) -> Placer:
+        tail = self.tail
+        if tail.is_full:
+            live = [field for field in self._fields.values() if type(field) is Located]
+            self._closed.append(tail.close([*live, *self._shelf], sink, self._level))
+            tail = self.tail = Tail(tail.position, tail.last)
+        return Placer(len(tail.records), sink, self._shelf, self._fields, starts_run=not tail.last)
+
+    def _worn_fields(self) -> dict[bytes, Located]:
+        return {n: f for n, f in self._fields.items() if type(f) is Located and is_worn(f)}
+
+    def _read_back(self, fields: list[Field | None], source: ChunkSource) -> None:
+        unread = [field for field in fields if type(field) is Located and field.value is None]
+        if unread:
+            try:
+                values = source.read(unread, self.tail.records)
+            except Corrupt:
+                return  # then the new values are stored afresh, and do not inherit the damage
+            for field, value in zip(unread, values, strict=True):
+                field.value = value
+
+    def _retire(self, names: list[bytes], fields: dict[bytes, Field]) -> None:
+        for name in names:
+            old = self._fields.get(name)
+            if type(old) is Located and old.value is not None:
+                if copied_bytes(fields.get(name)) * 2 < len(old.value):
+                    self._shelf.add(old)
+                else:
+                    old.value = old.hasher = None
+
+    def _listed(self, field: Field, *, whole: bool = False) -> list[Any]:
+        if isinstance(field, Inline):
+            return [field.name, field.value]
+        return [
+            *field.line,
+            encode_pieces(field.resolve() if whole else field.own, self.tail.table),
+        ]
+
+
+def _new_field(
+    placer: Placer, name: bytes, value: Buffer, old: Field | None, inline_bytes: int
+) -> Field:
+    if len(value) <= inline_bytes:
+        return Inline(name, bytes(value))
+    return placer.place(name, value, old if type(old) is Located else None)
+
+
+def _order_if_unexpected(
+    previous: dict[bytes, Field], fields: dict[bytes, Field]
+) -> list[bytes] | None:
+    order = list(fields)
+    kept = [name for name in previous if name in fields]
+    return None if order[: len(kept)] == kept else order
