@@ -1,0 +1,56 @@
+"""Crash-proof state for long-running agents and workflows."""
+
+from ._errors import (
+    AlreadyExists,
+    ContractViolation,
+    Corrupt,
+    EffectMismatch,
+    Error,
+    InDoubt,
+    InvalidInput,
+    MissingKey,
+    NotApplied,
+    NotFound,
+    ReplayMiss,
+    RunLocked,
+    StorageError,
+    Unserializable,
+)
+from ._reports import Change, RunInfo, Snapshot, Stats
+from ._run import Run
+from ._secrets.contract import Contract
+from ._secrets.keys import KeyProvider, Keyring
+from ._store import Store, open
+from ._values.classes import register
+from ._values.diff import ABSENT
+from ._values.secret import Secret
+
+__all__ = [
+    "ABSENT",
+    "AlreadyExists",
+    "Change",
+    "Contract",
+    "ContractViolation",
+    "Corrupt",
+    "EffectMismatch",
+    "Error",
+    "InDoubt",
+    "InvalidInput",
+    "KeyProvider",
+    "Keyring",
+    "MissingKey",
+    "NotApplied",
+    "NotFound",
+    "ReplayMiss",
+    "Run",
+    "RunInfo",
+    "RunLocked",
+    "Secret",
+    "Snapshot",
+    "Stats",
+    "StorageError",
+    "Store",
+    "Unserializable",
+    "open",
+    "register",
+]

@@ -1,0 +1,1 @@
+"""Work on whole runs and stores. It returns reports and never prints."""

@@ -1,0 +1,48 @@
+"""From what a user passes to `open` to a backend and a guard."""
+
+import os
+import re
+from pathlib import Path
+
+from ._engine import Engine
+from ._errors import InvalidInput
+from ._secrets.contract import Contract
+from ._secrets.guard import Guard
+from ._secrets.keys import KeyProvider, Keyring, key_provider
+from ._secrets.sealing import Sealer
+from .backends import Backend
+from .backends._lmdb import LmdbBackend
+
+Location = str | os.PathLike[str] | Backend
+
+_URL_SCHEME = re.compile(r"([a-zA-Z][\w+.-]*)://")
+
+
+def open_engine(
+    location: Location, contract: Contract | None, key: bytes | KeyProvider | None, create: bool
+) -> Engine:
+    if contract is not None and not isinstance(contract, Contract):
+        raise InvalidInput(f"contract must be a casstore.Contract, not {type(contract).__name__}")
+    provider = key_provider(key)
+    backend = _backend(location, provider, create)
+    try:
+        return Engine(backend, Guard(contract, Sealer(provider) if provider else None))
+    except BaseException:
+        backend.close()
+        raise
+
+
+def _backend(location: Location, provider: KeyProvider | None, create: bool) -> Backend:
+    if isinstance(location, Backend):
+        return location
+    if not isinstance(location, str | os.PathLike) or not (text := os.fsdecode(location)):
+        raise InvalidInput("a store is named by a directory or a postgresql:// URL")
+    if scheme := _URL_SCHEME.match(text):
+        # The rest of a URL may hold a password, so it stays out of the message.
+        raise InvalidInput(f"there is no backend for {scheme[1]}:// URLs")
+    if "\0" in text:
+        raise InvalidInput("a store's path cannot hold a NUL character")
+    path = Path(text).expanduser()
+    if isinstance(provider, Keyring) and provider.path.is_relative_to(path.resolve()):
+        raise InvalidInput("the key file must not be inside the store")
+    return LmdbBackend(path, create=create)

@@ -1,0 +1,107 @@
+"""The plain records that the public API returns."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from ._errors import Corrupt
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def moment(microseconds: int) -> datetime:
+    try:
+        return _EPOCH + timedelta(microseconds=microseconds)
+    except OverflowError:
+        raise Corrupt("a stored time is out of range") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """One step of a run."""
+
+    step: int
+    id: str  # covers the state, time and label, and the parent's id
+    time: datetime
+    label: Any = field(repr=False)  # it may have been sealed
+    parent: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One difference between two steps. A side that has no such path is `casstore.ABSENT`."""
+
+    path: str
+    old: Any
+    new: Any
+
+
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    name: str
+    steps: int
+    logical_bytes: int
+    updated: datetime | None
+    # "running", "finished", "failed", "in doubt" or "damaged"; None if it was never recorded.
+    status: str | None
+    adapter: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    runs: int
+    steps: int
+    chunks: int
+    logical_bytes: int  # every step's encoded state, added up
+    stored_bytes: int  # what casstore handed to the database
+    disk_bytes: int  # what the database takes for that
+
+
+@dataclass(frozen=True, slots=True)
+class GcReport:
+    """What gc dropped or, in a dry run, would drop. A dry run sweeps and frees nothing."""
+
+    dry_run: bool
+    dropped_runs: list[str]
+    dropped_steps: dict[str, list[int]]
+    dropped_log_entries: int
+    swept_chunks: int
+    disk_bytes_before: int
+    disk_bytes_after: int
+    freed_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Damage:
+    run: str | None  # None if it is in the database's own structure
+    steps: list[int]  # those that cannot be restored, as far as can be told
+    problem: str
+
+
+@dataclass(frozen=True, slots=True)
+class VerifyReport:
+    runs: int
+    steps: int
+    damage: list[Damage]
+
+    @property
+    def ok(self) -> bool:
+        return not self.damage
+
+
+@dataclass(frozen=True, slots=True)
+class CopyReport:
+    runs: list[str]
+    unchanged: list[str]  # those of `runs` that the target already had in full
+    sent_chunks: int
+    sent_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class MigrationReport:
+    """What came in from a framework's own storage."""
+
+    runs: int
+    checkpoints: int  # added now
+    skipped: int  # already there, from an earlier import
+    source_bytes: int

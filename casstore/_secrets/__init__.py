@@ -1,0 +1,1 @@
+"""Contracts, sealing and keys: what may be stored, and in what form."""

@@ -1,0 +1,159 @@
+"""Applies a contract to a value on its way in, and checks its seals on the way out."""
+
+from contextlib import suppress
+from typing import Any
+
+import ormsgpack
+
+from .._errors import ContractViolation, MissingKey
+from .._limits import MAX_DEPTH, MAX_OBJECT_DEPTH
+from .._values.classes import Refusal
+from .._values.encode import Encoder, Lower, has_plain_keys, refused
+from .._values.tree import (
+    SCALARS,
+    Path,
+    Tagged,
+    children,
+    contents,
+    is_sealed,
+    is_secret,
+    key_text,
+    path_text,
+    with_children,
+    with_contents,
+)
+from .patterns import Cursor
+from .sealing import Sealer
+
+DROPPED: Any = object()
+
+
+class Enforcer:
+    """Builds a filtered copy along the paths that rules reach, and shares everything else."""
+
+    def __init__(self, sealer: Sealer | None, extra: Lower | None = None) -> None:
+        self._sealer = sealer
+        self.encoder = Encoder(self._seal_marked if sealer else None, extra)
+        self.drops: set[str] = set()  # the rules that matched
+
+    def encode(self, value: Any, cursor: Cursor, path: Path) -> bytes | None:
+        """None if the value is dropped."""
+        value = self.filter(value, cursor, path)
+        return None if value is DROPPED else self.encoder.encode(value, path)
+
+    def filter(self, value: Any, cursor: Cursor, path: Path) -> Any:
+        if cursor.idle:
+            return value
+        try:
+            return self._visit(value, cursor, path, None)
+        except RecursionError:
+            raise self._too_deep(value, path) from None
+
+    def _too_deep(self, value: Any, path: Path) -> Exception:
+        self.encoder.encode(value, path)  # names a cycle, if that is what it is
+        return refused(path, "nests too deeply for a contract to follow")
+
+    def _visit(self, value: Any, cursor: Cursor, path: Path, denied: Path | None) -> Any:
+        """`denied` is the shortest path from which no rule could allow anything."""
+        if cursor.dropped_by:
+            self.drops.update(cursor.dropped_by)
+            return DROPPED
+        if cursor.encrypted_by:
+            value = self.filter(value, cursor.only_drops(), path)
+            return self._seal(value, cursor.encrypted_by[0], path)
+        if denied is None and not cursor.may_allow:
+            denied = path
+        if type(value) in SCALARS:
+            return self._leaf(value, cursor, path, denied)
+        if len(path) > MAX_DEPTH + MAX_OBJECT_DEPTH:
+            raise RecursionError
+        if cursor.needles is not None and cursor.only_keys is None:
+            # Encoding and searching is far quicker than walking.
+            with suppress(Refusal):
+                encoded = self.encoder.pack(value)
+                if not any(needle in encoded for needle in cursor.needles):
+                    return value
+        if (pairs := children(value)) is not None:
+            return self._container(value, pairs, cursor, path, denied)
+        try:
+            node = self.encoder.lower(value)
+        except Refusal:
+            return self._leaf(value, cursor, path, denied)  # the encoder will refuse it
+        if inner := contents(node):
+            return with_contents(node, [self._visit(item, cursor, path, denied) for item in inner])
+        return (
+            node if is_secret(node) or is_sealed(node) else self._leaf(node, cursor, path, denied)
+        )
+
+    def _container(
+        self, value: Any, pairs: Any, cursor: Cursor, path: Path, denied: Path | None
+    ) -> Any:
+        if denied is not None and not (value.payload if type(value) is Tagged else value):
+            raise _violation(denied)
+        if cursor.only_keys is not None and type(value) is dict and has_plain_keys(value):
+            copy = dict(value)
+            for key in cursor.only_keys & value.keys():
+                copy[key] = self._visit(value[key], cursor.step(key), (*path, key), denied)
+                if copy[key] is DROPPED:
+                    del copy[key]
+            return copy
+        kept = []
+        for key, child in pairs:
+            below = cursor.step(key if type(key) is str else key_text(key))
+            if not below.idle:
+                child = self._visit(child, below, (*path, key), denied)
+            if child is not DROPPED:
+                kept.append((key, child))
+        return with_children(value, kept)
+
+    @staticmethod
+    def _leaf(value: Any, cursor: Cursor, path: Path, denied: Path | None) -> Any:
+        # None may stand in for a container whose parts are allowed.
+        if not cursor.allowed and (value is not None or denied is not None):
+            raise _violation(denied or path)
+        return value
+
+    def _seal(self, value: Any, rule: str, path: Path) -> Tagged:
+        if self._sealer is None:
+            raise MissingKey(
+                f"the contract encrypts {path_text(path)!r}, and the store has no key;"
+                " open it with key="
+            )
+        try:
+            return self._sealer.seal(value, rule, self.encoder)
+        except Refusal as refusal:
+            self.encoder.encode(value, path)  # raises it again, with its path
+            raise refused(path, str(refusal)) from None
+
+    def _seal_marked(self, encoded: bytes) -> ormsgpack.Fragment:
+        assert self._sealer is not None
+        sealed = self._sealer.seal_encoded(encoded)
+        return ormsgpack.Fragment(Encoder().pack(sealed))
+
+
+def _violation(path: Path) -> ContractViolation:
+    return ContractViolation(f"the contract does not allow {path_text(path)!r}; nothing was stored")
+
+
+def check_seals(tree: Any, cursor: Cursor, path: Path, rules: tuple[str, ...]) -> None:
+    """Refuse a stored value that the contract encrypts, but that is in clear or from elsewhere."""
+    if cursor.dropped_by or not cursor.may_encrypt:
+        return
+    if cursor.encrypted_by:
+        if not is_sealed(tree):
+            raise ContractViolation(
+                f"{path_text(path)!r} is stored in clear, but the contract encrypts it; if the run"
+                " is older than the contract, convert it with `casstore copy --contract`"
+            )
+        rule = tree.payload[1]
+        if rule not in cursor.encrypted_by and (rule in rules or not rule):
+            raise ContractViolation(f"{path_text(path)!r} holds a value sealed for another path")
+    elif (pairs := children(tree)) is not None:
+        for key, child in pairs:
+            # Dropping an item shifts a list's indexes, so those prove nothing.
+            below = cursor.step(None if type(tree) is list else key_text(key))
+            if below.may_encrypt:
+                check_seals(child, below, (*path, key), rules)
+    elif type(tree) is Tagged:
+        for content in contents(tree) or ():
+            check_seals(content, cursor, path, rules)

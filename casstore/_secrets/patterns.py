@@ -1,0 +1,182 @@
+"""Path patterns, and a cursor that follows all of a contract's patterns down a value at once."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from .._errors import InvalidInput
+from .._format.framing import utf8
+
+Action = Literal["allow", "encrypt", "drop"]
+
+MAX_PATTERN_LENGTH = 1024
+_MAX_CURSORS = 10_000  # wildcards can combine without end; past this, none is remembered
+_TOKEN = re.compile(r"\\.|.", re.DOTALL)
+
+ANY_KEY = re.compile(".*", re.DOTALL)
+Part = str | re.Pattern[str] | None  # a key, a wildcard for one key, or None for any depth
+
+
+class Rule(NamedTuple):
+    action: Action
+    text: str
+    parts: tuple[Part, ...]
+
+
+def parse_rule(action: Action, text: object) -> Rule:
+    if type(text) is not str:
+        raise InvalidInput(f"a pattern in {action} must be a str, not {type(text).__name__}")
+    if len(text) > MAX_PATTERN_LENGTH or not text.isprintable():
+        raise InvalidInput(f"a pattern is up to {MAX_PATTERN_LENGTH} printable characters")
+    segments: list[list[str]] = [[]]
+    for token in _TOKEN.findall(text):
+        if token == ".":
+            segments.append([])
+        else:
+            segments[-1].append(token)
+    return Rule(action, text, tuple(_part(tokens, text) for tokens in segments))
+
+
+def _part(tokens: list[str], text: str) -> Part:
+    if not tokens or tokens[0] == " " or tokens[-1] == " ":
+        raise InvalidInput(f"the pattern {text!r} has a key that is empty or padded with spaces")
+    if {"[", "]", "\\"} & set(tokens):
+        raise InvalidInput(
+            f"the pattern {text!r} has a bracket or a stray backslash; write an index as"
+            " 'messages.0' or 'messages.*', and a literal character after a backslash"
+        )
+    if tokens == ["*", "*"]:
+        return None
+    if tokens == ["*"]:
+        return ANY_KEY
+    if "*" not in tokens:
+        return "".join(token[-1] for token in tokens)
+    glob = "".join(f"[{t[-1]}]" if t != "*" and t[-1] in "*?[" else t[-1] for t in tokens)
+    return re.compile(fnmatch.translate(glob))
+
+
+_State = tuple[Rule, int]  # how many of a rule's parts have matched
+
+
+class Cursor:
+    """What the rules say about one path, and where they lead from it."""
+
+    def __init__(
+        self, states: frozenset[_State], allowed: bool, known: "dict[object, Cursor]"
+    ) -> None:
+        self._known = known
+        self.matched = sorted((rule for rule, at in states if at == len(rule.parts)), key=_by_text)
+        self._states = frozenset((rule, at) for rule, at in states if at < len(rule.parts))
+        self.dropped_by = [rule.text for rule in self.matched if rule.action == "drop"]
+        self.encrypted_by = [rule.text for rule in self.matched if rule.action == "encrypt"]
+        self.allowed = allowed or any(rule.action == "allow" for rule in self.matched)
+        ahead = {rule.action for rule, _ in self._states}
+        self.may_allow = self.allowed or bool(ahead - {"drop"})
+        self.may_encrypt = "encrypt" in ahead or bool(self.encrypted_by)
+        self.may_drop = "drop" in ahead or bool(self.dropped_by)
+        # Nothing at or below this path needs a look.
+        self.idle = self.allowed and not (self.may_encrypt or self.may_drop)
+
+        parts = [rule.parts[at] for rule, at in self._states]
+        self._keys = {part for part in parts if type(part) is str}
+        self._has_globs = any(
+            isinstance(part, re.Pattern) and part is not ANY_KEY for part in parts
+        )
+        self._next: dict[str | None, Cursor] = {}
+        self.only_keys, self.needles = self._shortcuts() if self.allowed else (None, None)
+
+    @classmethod
+    def root(cls, rules: Iterable[Rule], *, allow_all: bool) -> "Cursor":
+        return cls(_closure((rule, 0) for rule in rules), allow_all, {})
+
+    def _shortcuts(self) -> tuple[set[str] | None, set[bytes] | None]:
+        """The only keys worth a visit, and bytes without which no rule can match below."""
+        rest = [rule.parts[at:] for rule, at in self._states if rule.action != "allow"]
+        keys = {parts[0] for parts in rest if type(parts[0]) is str}
+        named = [[p for p in parts if type(p) is str and _is_plain_word(p)] for parts in rest]
+        return (
+            keys if all(type(parts[0]) is str for parts in rest) else None,
+            {utf8(names[-1]) for names in named} if all(named) else None,
+        )
+
+    def step(self, key: str | None) -> "Cursor":
+        """None is a key that only wildcards match."""
+        if self._has_globs:
+            return self._advance(key)
+        key = key if key in self._keys else None
+        cursor = self._next.get(key)
+        if cursor is None:
+            cursor = self._advance(key)
+            if len(self._known) < _MAX_CURSORS:
+                self._next[key] = cursor
+        return cursor
+
+    def at(self, *keys: str | None) -> "Cursor":
+        """A rule that matches on the way covers what lies below it."""
+        cursor = self
+        for key in keys:
+            covering = cursor._finished()
+            cursor = cursor.step(key)
+            if covering:
+                cursor = self._with(cursor._all_states() | covering, cursor.allowed)
+        return cursor
+
+    def __or__(self, other: "Cursor") -> "Cursor":
+        """For a value that sits at two paths at once."""
+        return self._with(self._all_states() | other._all_states(), self.allowed or other.allowed)
+
+    def permitted(self) -> "Cursor":
+        """For bookkeeping, which needs no entry in the allowlist."""
+        return self if self.allowed else self._with(self._all_states(), True)
+
+    def only_drops(self) -> "Cursor":
+        return self._with(frozenset(s for s in self._states if s[0].action == "drop"), True)
+
+    def _finished(self) -> frozenset[_State]:
+        return frozenset((rule, len(rule.parts)) for rule in self.matched)
+
+    def _all_states(self) -> frozenset[_State]:
+        return self._states | self._finished()
+
+    def _advance(self, key: str | None) -> "Cursor":
+        states = []
+        for rule, at in self._states:
+            part = rule.parts[at]
+            if part is None:
+                states.append((rule, at))
+            elif part is ANY_KEY or (key is not None and _matches(part, key)):
+                states.append((rule, at + 1))
+        return self._with(_closure(states), self.allowed)
+
+    def _with(self, states: frozenset[_State], allowed: bool) -> "Cursor":
+        cursor = self._known.get((states, allowed))
+        if cursor is None:
+            cursor = Cursor(states, allowed, self._known)
+            if len(self._known) < _MAX_CURSORS:
+                self._known[states, allowed] = cursor
+        return cursor
+
+
+def _matches(part: str | re.Pattern[str], key: str) -> bool:
+    return part == key if isinstance(part, str) else part.match(key) is not None
+
+
+def _closure(states: Iterable[_State]) -> frozenset[_State]:
+    """`**` also matches no key at all."""
+    closed = set()
+    for rule, at in states:
+        closed.add((rule, at))
+        while at < len(rule.parts) and rule.parts[at] is None:
+            at += 1
+            closed.add((rule, at))
+    return frozenset(closed)
+
+
+def _is_plain_word(key: str) -> bool:
+    """Whether any key with this spelling holds these very bytes when encoded; a number does not."""
+    return not key.lstrip("-").isdigit() and "\ufffd" not in key
+
+
+def _by_text(rule: Rule) -> str:
+    return rule.text

@@ -1,0 +1,199 @@
+"""Deterministic authenticated encryption of encoded values.
+
+A container is sealed item by item, so that an item which did not change costs nothing. One keyed
+hash over all the sealed parts fixes their number and order.
+"""
+
+import hmac
+from collections.abc import Iterator
+from typing import Any
+
+import ormsgpack
+from blake3 import blake3
+
+from .._errors import Corrupt, MissingKey
+from .._format.framing import parsing
+from .._format.header import FORMAT_VERSION
+from .._format.tags import CONTENT_INDEX, Tag
+from .._values.encode import Encoder, container_header, has_plain_keys
+from .._values.tree import SCALARS, Tagged, is_secret
+from .keys import KeyProvider, check_key
+
+KEY_ID_BYTES = 8
+_MAC_BYTES = 16
+_PAD_BYTES = 32
+_WHOLE_BELOW_BYTES = 256  # the parts' overhead would outweigh what they save
+_SPLIT_FROM_BYTES = 2048  # an item this large is itself sealed item by item
+_TINY_ITEM_BYTES, _TINY_ITEMS_PER_PART = 24, 64
+_LEAVES = SCALARS | {ormsgpack.Fragment, ormsgpack.Ext}
+_CACHE_BYTES = 16 << 20  # in each of two generations
+
+
+def key_id(key: bytes) -> bytes:
+    return _derive(key, "key id", KEY_ID_BYTES)
+
+
+def _derive(key: bytes, purpose: str, size: int) -> bytes:
+    return blake3(key, derive_key_context=f"casstore format 1 {purpose}").digest(size)
+
+
+class _Key:
+    def __init__(self, key: bytes) -> None:
+        # Imported here, since most programs never need it and it is slow to load.
+        from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+        check_key(key)
+        self.id = key_id(key)
+        self.cipher = AESSIV(_derive(key, "encryption", 64))
+        self._mac_key = _derive(key, "authentication", 32)
+
+    def context(self, rule: str) -> bytes:
+        return bytes([FORMAT_VERSION]) + self.id + rule.encode()
+
+    def mac(self, context: bytes, stream: bytes) -> bytes:
+        hasher = blake3(len(context).to_bytes(4) + context, key=self._mac_key)
+        return hasher.update(stream).digest(_MAC_BYTES)
+
+
+class Sealer:
+    def __init__(self, provider: KeyProvider) -> None:
+        self._provider = provider
+        self._keys: dict[bytes, _Key] = {}
+        # From a context and an item's encoding to its sealed parts.
+        self._recent: dict[bytes, dict[bytes, bytes]] = {}
+        self._older: dict[bytes, dict[bytes, bytes]] = {}
+        self._recent_bytes = 0
+
+    def seal(self, value: Any, rule: str, encoder: Encoder) -> Tagged:
+        if self._recent_bytes > _CACHE_BYTES:
+            self._older, self._recent, self._recent_bytes = self._recent, {}, 0
+        key = next(self._each_key())
+        context = key.context(rule)
+        parts = _Parts(key, context, encoder, self._recent, self._older)
+        stream = parts.of_value(value)
+        self._recent_bytes += parts.cached_bytes
+        return Tagged(Tag.SEALED, [key.id, rule, key.mac(context, stream), stream])
+
+    def seal_encoded(self, encoded: bytes) -> Tagged:
+        """For a value that marks itself as secret, and so has no rule."""
+        return self.seal(ormsgpack.Fragment(encoded), "", Encoder())
+
+    def unseal(self, payload: Any) -> bytes:
+        from cryptography.exceptions import InvalidTag
+
+        with parsing("a sealed value"):
+            wanted, rule, mac, stream = payload
+            key = next((key for key in self._each_key() if key.id == wanted), None)
+            if key is None:
+                raise MissingKey(f"the value needs key {wanted.hex()}, which was not given")
+            context = key.context(rule)
+            if not hmac.compare_digest(mac, key.mac(context, stream)):
+                raise Corrupt("a sealed value was altered")
+            try:
+                padded = (key.cipher.decrypt(part, [context]) for part in _split(stream))
+                return b"".join([part[: part.rindex(0x80)] for part in padded])
+            except InvalidTag:
+                raise Corrupt("a sealed value was altered") from None
+
+    def _each_key(self) -> Iterator[_Key]:
+        keys = self._provider.data_keys()
+        if not keys:
+            raise MissingKey("the key provider gave no key")
+        for key in keys:
+            yield self._keys.get(key) or self._keys.setdefault(key, _Key(key))
+
+
+class _Parts:
+    """Cuts a value's encoding into parts, and seals each."""
+
+    def __init__(
+        self,
+        key: _Key,
+        context: bytes,
+        encoder: Encoder,
+        recent: dict[bytes, dict[bytes, bytes]],
+        older: dict[bytes, dict[bytes, bytes]],
+    ) -> None:
+        self._key = key
+        self._context = context
+        self._encoder = encoder
+        self._recent = recent.setdefault(context, {})
+        self._older = older.get(context, {})
+        self.cached_bytes = 0
+
+    def of_value(self, value: Any) -> bytes:
+        if type(value) in (list, dict) and len(value) >= _WHOLE_BELOW_BYTES:
+            return self._of_container(value, None)  # spares encoding it just to learn its size
+        encoded = self._encoder.pack(value)
+        if len(encoded) < _WHOLE_BELOW_BYTES:
+            return self._seal(encoded)
+        return self._of_container(value, encoded)
+
+    def _of_container(self, value: Any, encoded: bytes | None) -> bytes:
+        pack = self._encoder.pack
+        if type(value) is list:
+            header = container_header(0x90, len(value))
+            return self._of_items(header, list(map(pack, value)), [b""] * len(value), value)
+        if type(value) is dict and has_plain_keys(value):
+            keys = list(map(pack, value))
+            items = list(map(bytes.__add__, keys, map(pack, value.values())))
+            header = container_header(0x80, len(value))
+            return self._of_items(header, items, keys, list(value.values()))
+        encoded = encoded or pack(value)
+        payload = self._payload(value)
+        if payload is None:
+            return self._recent.get(encoded) or self._remember(encoded, self._seal(encoded))
+        inner = pack(payload)
+        return self._seal(encoded[: -len(inner)]) + self._of_container(payload, inner)
+
+    def _payload(self, value: Any) -> Any:
+        """What an extension holds, if it is a container whose encoding ends with that."""
+        if type(value) is dict:
+            return [item for pair in value.items() for item in pair]
+        if type(value) in _LEAVES:
+            return None
+        node = self._encoder.lower(value)
+        is_container = node.tag in CONTENT_INDEX or node.tag == Tag.MAP
+        if not is_container or is_secret(node) or node.tag in (Tag.SET, Tag.FROZENSET):
+            return None
+        return node.payload
+
+    def _of_items(
+        self, header: bytes, items: list[bytes], keys: list[bytes], values: list[Any]
+    ) -> bytes:
+        if len(items) >= _TINY_ITEMS_PER_PART and max(map(len, items)) <= _TINY_ITEM_BYTES:
+            step = _TINY_ITEMS_PER_PART
+            items = [b"".join(items[at : at + step]) for at in range(0, len(items), step)]
+        sealed = list(map(self._recent.get, items))
+        for index in [index for index, parts in enumerate(sealed) if parts is None]:
+            item, key = items[index], keys[index]
+            parts = self._older.get(item)
+            if parts is None:
+                if len(item) < _SPLIT_FROM_BYTES or type(values[index]) in _LEAVES:
+                    parts = self._seal(item)
+                else:
+                    parts = key and self._seal(key)
+                    parts += self._of_container(values[index], item[len(key) :])
+            sealed[index] = self._remember(item, parts)
+        return b"".join([self._seal(header), *sealed])  # type: ignore[list-item]
+
+    def _remember(self, item: bytes, parts: bytes) -> bytes:
+        if self.cached_bytes + len(item) <= _CACHE_BYTES:
+            self._recent[item] = parts
+            self.cached_bytes += len(item) + len(parts) + 128
+        return parts
+
+    def _seal(self, part: bytes) -> bytes:
+        # Never compressed: sizes are visible, and secrets sit beside text that others control.
+        step = max(_PAD_BYTES, 1 << max(0, len(part).bit_length() - 5))
+        padded = part + b"\x80" + bytes(-(len(part) + 1) % step)
+        sealed = self._key.cipher.encrypt(padded, [self._context])
+        return len(sealed).to_bytes(4) + sealed
+
+
+def _split(stream: bytes) -> Iterator[bytes]:
+    at = 0
+    while at < len(stream):
+        end = at + 4 + int.from_bytes(stream[at : at + 4])
+        yield stream[at + 4 : end]
+        at = end

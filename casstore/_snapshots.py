@@ -1,0 +1,89 @@
+"""Reads of a run's steps that go beyond decoding one: its history, and diffs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ._chain.segment import Manifest
+from ._engine import Engine
+from ._errors import InvalidInput, MissingKey, Unserializable
+from ._format.framing import parsing
+from ._reports import Snapshot, moment
+from ._values.decode import decode
+from ._values.diff import ABSENT, differences
+from ._values.encode import encode_in_memory
+from ._values.plain import MASK, to_plain
+from ._values.tree import Path, Unseal, read_tree
+
+_MASKED = encode_in_memory(MASK)
+
+
+def check_step(step: object) -> int:
+    """None means the latest step."""
+    if step is None:
+        return -1
+    if isinstance(step, bool) or not hasattr(step, "__index__"):
+        raise InvalidInput(f"a step is an int, not {type(step).__name__}")
+    return int(step.__index__())
+
+
+def snapshot_of(manifest: Manifest, unseal: Unseal | None) -> Snapshot:
+    label = manifest.note.get("label")
+    if label is not None and type(label) is not str:
+        try:
+            label = decode(encode_in_memory(label), unseal)
+        except MissingKey:
+            label = MASK
+    parent = manifest.parent.hex() or None
+    return Snapshot(manifest.step, manifest.id.hex(), moment(manifest.time), label, parent)
+
+
+def unsealer(engine: Engine, reveal: bool) -> Unseal | None:
+    if not reveal:
+        return None
+    return engine.guard.unseal or _no_key
+
+
+def _no_key(payload: Any) -> bytes:
+    raise MissingKey("revealing a sealed value needs the key")
+
+
+def step_trees(
+    engine: Engine, key: bytes, step: int, *, reveal: bool, fields: list[str] | None = None
+) -> tuple[Manifest, dict[str, Any]]:
+    """A step's fields without the user's classes."""
+    reader = engine.reader(key)
+    manifest, values = reader.load_step(step, fields)
+    for name, data in values.items():
+        engine.guard.check(reader.head, manifest, name, data)
+    unseal = unsealer(engine, reveal)
+    return manifest, {name: read_tree(data, unseal) for name, data in values.items()}
+
+
+def step_differences(
+    engine: Engine, key: bytes, steps: tuple[int, int], *, reveal: bool
+) -> Iterator[tuple[Path, Any, Any]]:
+    reader = engine.reader(key)
+    old, new = map(reader.step, steps)
+    same = {field.line for field in old.fields.values()} & {f.line for f in new.fields.values()}
+    before, after = (
+        step_trees(engine, key, side.step, reveal=reveal, fields=_names_outside(side, same))[1]
+        for side in (old, new)
+    )
+    with parsing("a stored value"):
+        for name in before | after:
+            yield from differences(before.get(name, ABSENT), after.get(name, ABSENT), (name,))
+
+
+def _names_outside(manifest: Manifest, lines: set[tuple[bytes, bytes, bytes]]) -> list[str]:
+    named = zip(manifest.names, manifest.fields.values(), strict=True)
+    return [name for name, field in named if field.line not in lines]
+
+
+def live_value(tree: Any) -> Any:
+    """Sealed values are masked, and objects whose class is missing become plain data."""
+    if tree is ABSENT:
+        return tree
+    try:
+        return decode(encode_in_memory(tree), lambda payload: _MASKED)
+    except Unserializable:
+        return to_plain(tree)
