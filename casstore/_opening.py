@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ._engine import Engine
-from ._errors import InvalidInput
+from ._errors import InvalidInput, StorageError
 from ._secrets.contract import Contract
 from ._secrets.guard import Guard
 from ._secrets.keys import KeyProvider, Keyring, key_provider
@@ -16,6 +16,7 @@ from .backends._lmdb import LmdbBackend
 Location = str | os.PathLike[str] | Backend
 
 _URL_SCHEME = re.compile(r"([a-zA-Z][\w+.-]*)://")
+_POSTGRES_SCHEMES = ("postgresql", "postgres")
 
 
 def open_engine(
@@ -38,11 +39,26 @@ def _backend(location: Location, provider: KeyProvider | None, create: bool) -> 
     if not isinstance(location, str | os.PathLike) or not (text := os.fsdecode(location)):
         raise InvalidInput("a store is named by a directory or a postgresql:// URL")
     if scheme := _URL_SCHEME.match(text):
+        if scheme[1].lower() in _POSTGRES_SCHEMES:
+            return _postgres_backend(text, create)
         # The rest of a URL may hold a password, so it stays out of the message.
         raise InvalidInput(f"there is no backend for {scheme[1]}:// URLs")
+    if text.partition(":/")[0].strip().lower() in _POSTGRES_SCHEMES and ":/" in text:
+        # Such as a URL that went through `Path`. It must not become a directory's name.
+        raise InvalidInput("a PostgreSQL URL is a str that starts with postgresql://")
     if "\0" in text:
         raise InvalidInput("a store's path cannot hold a NUL character")
     path = Path(text).expanduser()
     if isinstance(provider, Keyring) and provider.path.is_relative_to(path.resolve()):
         raise InvalidInput("the key file must not be inside the store")
     return LmdbBackend(path, create=create)
+
+
+def _postgres_backend(url: str, create: bool) -> Backend:
+    try:
+        from .backends._postgres import PostgresBackend
+    except ImportError as error:
+        raise StorageError(
+            "a PostgreSQL store needs psycopg and its pool: pip install 'casstore[postgres]'"
+        ) from error
+    return PostgresBackend(url, create=create)

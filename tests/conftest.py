@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import casstore
+from tests.support import postgres
 
 settings.register_profile(
     "seeded",
@@ -27,9 +28,19 @@ def store(path):
         yield opened
 
 
-@pytest.fixture(params=["lmdb"])
+@pytest.fixture(scope="session")
+def postgres_server():
+    """Shared by this process's tests, so a test that stops a server starts its own."""
+    postgres.require("postgres")
+    with postgres.Server(durable=False) as server:
+        yield server
+
+
+@pytest.fixture(params=["lmdb", "postgres"])
 def new_location(request, tmp_path):
     """Makes places for fresh stores, as text. A test that uses it runs on every backend."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_server").new_url
     numbers = itertools.count()
     return lambda: str(tmp_path / f"store-{next(numbers)}")
 

@@ -1,0 +1,141 @@
+"""One process's connections. They carry no session state, which PgBouncer would mix up."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar, cast
+
+import psycopg
+from psycopg.pq import PGconn, Ping, TransactionStatus
+from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
+
+from ..._errors import Error, StorageError
+from .address import Address
+from .failures import retrying, translate
+from .statements import ADAPTERS, Connection, Result, Statements
+
+T = TypeVar("T")
+
+_WAIT_SECONDS = 1  # asking again also makes a pool that has given up on the server try anew
+
+
+def connect(
+    address: Address, seconds: float, give_up: Callable[[psycopg.Error], bool] = lambda _: False
+) -> Connection:
+    """Wait up to `seconds` for a server that is away, but not for one that refuses us."""
+    attempt = partial(
+        psycopg.connect,
+        address.conninfo,
+        autocommit=True,
+        prepare_threshold=None,
+        cursor_factory=psycopg.RawCursor,
+        context=ADAPTERS,
+    )
+
+    def reach() -> Connection | Error:
+        try:
+            return attempt()
+        except psycopg.OperationalError as error:
+            if give_up(error):
+                return translate(error)
+            timed_out = isinstance(error, psycopg.errors.ConnectionTimeout)
+            if timed_out or PGconn.ping(address.conninfo.encode()) != Ping.OK:
+                raise
+        try:
+            return attempt()  # the server may have come up just now
+        except psycopg.OperationalError as error:
+            return translate(error)
+
+    outcome = retrying(seconds, reach)
+    if isinstance(outcome, Error):
+        raise outcome
+    return outcome
+
+
+class _Connector:
+    """Connects for psycopg's pool, which would back off for long and keep the reason to itself."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self.stop = threading.Event()
+        self.failure = ""
+
+    def connect(self, *_: object, **__: object) -> Connection:
+        connection = connect(self._address, self._address.retry_seconds, self._note_failure)
+        self.failure = ""
+        return connection
+
+    def _note_failure(self, error: psycopg.Error) -> bool:
+        self.failure = str(error)
+        return self.stop.is_set()
+
+
+class _ProcessPool(ConnectionPool[Connection]):
+    pid = 0
+
+    def __del__(self) -> None:
+        # This waits for the pool's threads, which are gone in a child and at exit.
+        if self.pid == os.getpid() and not sys.is_finalizing():
+            super().__del__()
+
+
+class Pool:
+    def __init__(self, address: Address, statements: Statements, size: int) -> None:
+        self.address = address
+        self.statements = statements
+        self._connector = _Connector(address)
+        self._pool = _ProcessPool(
+            connection_class=cast(type[Connection], self._connector),
+            min_size=0,
+            max_size=size,
+            open=False,
+            name="casstore",
+            reconnect_timeout=0,
+            num_workers=1,
+        )
+        self._pool.pid = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        """Then the connections are the parent process's, and must be left alone."""
+        return self._pool.pid != os.getpid()
+
+    def query(self, name: str, *arguments: object) -> Result:
+        """Run a statement that is safe to repeat, as a transaction of its own."""
+
+        def attempt() -> Result:
+            connection = self.take()
+            try:
+                return self.statements.run(connection, name, *arguments)
+            finally:
+                self.give_back(connection)
+
+        return self.retrying(attempt)
+
+    def retrying(self, work: Callable[[], T]) -> T:
+        return retrying(self.address.retry_seconds, work)
+
+    def take(self) -> Connection:
+        with suppress(PoolClosed):
+            if self._pool.closed and not self._connector.stop.is_set():
+                self._pool.open()
+            with suppress(PoolTimeout):
+                return self._pool.getconn(_WAIT_SECONDS)
+            raise psycopg.OperationalError(self._connector.failure or "no connection came free")
+        raise StorageError("the store is closed")
+
+    def give_back(self, connection: Connection) -> None:
+        status = connection.pgconn.transaction_status
+        try:
+            if status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+                with suppress(psycopg.Error):
+                    connection.rollback()
+        finally:
+            self._pool.putconn(connection)
+
+    def close(self) -> None:
+        self._connector.stop.set()
+        self._pool.close()

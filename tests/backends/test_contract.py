@@ -1,0 +1,37 @@
+"""The backend contract, on each backend and on each way of reaching PostgreSQL."""
+
+import pytest
+
+from casstore.backends._lmdb import LmdbBackend
+from casstore.backends._postgres import PostgresBackend
+from casstore.testing._backend_contract import BackendContract
+from tests.support import postgres
+
+
+class TestLmdb(BackendContract):
+    @pytest.fixture
+    def opener(self, path):
+        return lambda: LmdbBackend(path)
+
+
+class TestPostgres(BackendContract):
+    """With server defaults under which a careless backend loses chunks."""
+
+    @pytest.fixture
+    def opener(self, postgres_server):
+        url = postgres_server.new_url(options="-c default_transaction_isolation=serializable")
+        return lambda: PostgresBackend(url)
+
+
+@pytest.fixture(scope="module")
+def bouncer(postgres_server):
+    postgres.require("pgbouncer")
+    with postgres.Bouncer(postgres_server) as started:
+        yield started
+
+
+class TestPostgresThroughPgBouncer(BackendContract):
+    @pytest.fixture
+    def opener(self, postgres_server, bouncer):
+        url = bouncer.url(postgres_server.new_schema(), lease=postgres.LEASE_SECONDS)
+        return lambda: PostgresBackend(url)
