@@ -98,6 +98,27 @@ class CopyReport:
 
 
 @dataclass(frozen=True, slots=True)
+class Finding:
+    run: str
+    where: str  # the first record that has it
+    path: str
+    problem: str
+
+
+@dataclass(frozen=True, slots=True)
+class AuditReport:
+    records: int
+    clear_paths: list[str]
+    sealed_paths: list[str]
+    findings: list[Finding]
+    unmatched_rules: list[str]  # each is an action and a pattern; perhaps it is misspelt
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+
+@dataclass(frozen=True, slots=True)
 class MigrationReport:
     """What came in from a framework's own storage."""
 

@@ -8,6 +8,12 @@
     parent  the key of the step that this one continues
     needs   fields that this step lacks and inherits from its nearest ancestor that has them
 
+A step saved by a recording also says how it relates to the log:
+
+    unsafe  it is no boundary to resume from
+    since   the position of the last record when the state was captured
+    open    ranges of earlier positions whose calls the state does not reflect yet
+
 The recorder's entries are described in `_recorder/entries.py`.
 """
 
@@ -16,7 +22,7 @@ from typing import Any
 
 from .._errors import Corrupt
 from .._format.framing import from_utf8, parsing, utf8
-from .._format.positions import is_step
+from .._format.positions import END, is_step
 from .._format.records import Record
 from .._format.rows import Summary, marks_of
 from .._format.tags import Tag
@@ -44,6 +50,13 @@ def read_note(data: bytes) -> Note:
 
 def rank_of(note: Note) -> bytes:
     return utf8(note["rank"] if "rank" in note else note["key"])
+
+
+def unapplied_ranges(position: int, note: Note) -> list[tuple[int, int]]:
+    """The parts of the log that a resume from this step replays. The last one has no end."""
+    with parsing("a record's note"):
+        bounds = [*map(int, note.get("open", ())), int(note.get("since", position)) + 1, END]
+        return list(zip(bounds[::2], bounds[1::2], strict=True))
 
 
 def lane_term(lane: str) -> str:

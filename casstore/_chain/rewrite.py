@@ -9,7 +9,7 @@ from .._format import positions
 from .._format.chunks import TIGHT_LEVEL
 from .._format.heads import Head, new_epoch
 from ..backends import Backend, Conflict
-from .chunk_io import ChunkSink
+from .chunk_io import ChunkSink, ChunkSource
 from .composer import Composer
 from .notes import Note
 from .reader import Reader, SequentialLoader
@@ -92,15 +92,19 @@ def with_totals(head: Head, items: Sequence[Item], tail: Tail) -> Head:
 
 
 def copy_record(
-    manifest: Manifest, loader: SequentialLoader, composer: Composer, sink: ChunkSink
+    manifest: Manifest,
+    loader: SequentialLoader,
+    composer: Composer,
+    sink: ChunkSink,
+    source: ChunkSource,
 ) -> None:
-    place, values = (manifest.position, manifest.time), loader.load(manifest)
+    """It keeps its id. `source` has the chunks of the run that `composer` continues."""
+    position, time, note = manifest.position, manifest.time, manifest.encoded_note
+    values = loader.load(manifest)
     if manifest.is_step:
-        composer.add_step(
-            *place, manifest.parent, manifest.encoded_note, values, sink, loader.source
-        )
+        composer.add_step(position, time, manifest.parent, note, values, sink, source)
     else:
-        composer.add_entry(*place, manifest.encoded_note, values, sink)
+        composer.add_entry(position, time, note, values, sink)
 
 
 class _Rewrite:
@@ -120,7 +124,7 @@ class _Rewrite:
         cut = composer.tail.position
         for manifest in reader.scan(first, self._head.last):
             if manifest.position not in self._dropped:
-                copy_record(manifest, self._loader, composer, self._sink)
+                copy_record(manifest, self._loader, composer, self._sink, reader.source)
         self._sink.send()
         for _ in range(OPTIMISTIC_ATTEMPTS):
             if not self._catch_up(composer):
@@ -145,7 +149,7 @@ class _Rewrite:
         known = len(self._items)
         for manifest in reader.scan(before.last + 1, head.last):
             self._items.append(Item.of(manifest))
-            copy_record(manifest, self._loader, composer, self._sink)
+            copy_record(manifest, self._loader, composer, self._sink, reader.source)
         may_need_more = any(item.note.keys() & _DEPENDENCIES for item in self._items[known:])
         if may_need_more and not self._dropped <= self._choose(head, self._items):
             raise Conflict("a new record needs one that was to be dropped")

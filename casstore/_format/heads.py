@@ -43,6 +43,7 @@ class Head(NamedTuple):
     logical_bytes: int = 0
     contract: bytes = b""
     contract_since: int = 0  # records after this position were written under the contract
+    copied: int = 0  # the clock when the run last came from another store
     boundary: int = 0  # the position of the last step that is safe to resume from
     attempt: int = 0  # counts the holders; a holder writes only while this is its own number
     status: str = ""
@@ -85,6 +86,15 @@ def run_key(name: str) -> bytes:
 
 def alias_key(outside_id: str) -> bytes:
     return ALIASES + blake3(utf8(outside_id)).digest(16)
+
+
+def effect_key(family: bytes, token: bytes) -> bytes:
+    """With an empty token, the key of the salt from which the family's tokens are made."""
+    return EFFECTS + family + token
+
+
+def family_in_key(key: bytes) -> bytes:
+    return key[1 : 1 + FAMILY_BYTES]
 
 
 def member_key(family: bytes, run: bytes) -> bytes:

@@ -24,7 +24,7 @@ def fork_run(engine: Engine, source: bytes, name: str, step: int | None) -> None
             raise AlreadyExists(f"there is already a run named {name!r}")
         try:
             head, rows = _prefix(engine.reader(source), step)
-            head = head._replace(name=name, updated=now(), status="", doubts=())
+            head = head._replace(name=name, updated=now(), copied=0, status="")
             members = [membership(backend, head.family, run) for run in (source, key)]
             backend.commit([change_to(key, None, head)._replace(rows=rows), *members], {})
         except Conflict:

@@ -1,0 +1,162 @@
+"""Exports runs to one portable file, and imports such a file without trusting it."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from .._chain.chunk_io import ChunkSink
+from .._engine import Engine
+from .._errors import AlreadyExists, Corrupt, InvalidInput, NotFound, StorageError
+from .._format import heads
+from .._format.archive import MAGIC, ArchiveWriter, ChunkItem, RunItem, read_archive
+from .._format.chunks import decode_chunk
+from .._format.heads import decode_head, encode_head
+from .._limits import check_name
+from .._reports import CopyReport
+from .._secrets.contract import stored_contract
+from .._secrets.guard import Guard
+from .._secrets.layouts import layout_of
+from ..backends import Backend, Change, Conflict
+from ..backends._lmdb import LmdbBackend
+from ..backends._lmdb.directory import flush
+from .lifecycle import membership
+from .transfer import checked_chunks, chosen_keys, copy_runs, effect_keys, whole_run
+from .verify import verify_store
+
+Tick = Callable[[], None]
+
+_BATCH_RUNS = 1000
+_BATCH_BYTES = 8 << 20
+_INCONSISTENT = "it repeats a run, or lacks a chunk"
+
+
+def export_runs(
+    engine: Engine, path: Path, names: Iterable[str] | None, tick: Tick = lambda: None
+) -> CopyReport:
+    backend, keys = engine.backend, chosen_keys(engine.backend, names)
+    written: set[bytes] = set()
+
+    def write_chunks(addresses: list[bytes]) -> None:
+        tick()
+        new = [address for address in dict.fromkeys(addresses) if address not in written]
+        for address, stored in checked_chunks(backend, new):
+            archive.add_chunk(address, stored)
+            written.add(address)
+
+    def write_run(key: bytes) -> heads.Head:
+        head, rows = whole_run(engine.reader(key), write_chunks)
+        archive.add_run(key, encode_head(key, head), rows)
+        return head
+
+    runs, families = [], set()
+    with _new_file(path) as archive:
+        for key in keys:
+            with suppress(NotFound):  # deleted meanwhile
+                head = write_run(key)
+                runs.append(head.name)
+                families.add(head.family)
+        for family in families:
+            for key in effect_keys(backend, family):
+                write_run(key)
+    return CopyReport(runs, [], len(written), archive.size)
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[ArchiveWriter]:
+    """The file appears whole or not at all, and replaces only an earlier export."""
+    try:
+        if path.exists():
+            with path.open("rb") as old:
+                if not path.is_file() or old.read(len(MAGIC)) not in (MAGIC, b""):
+                    raise AlreadyExists(f"{str(path)!r} exists and is not a casstore export")
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".casstore-") as scratch:
+            new = Path(scratch, "export")
+            new.touch(mode=0o600)
+            with new.open("wb") as file:
+                archive = ArchiveWriter(file)
+                yield archive
+                archive.finish()
+            flush(new)
+            new.replace(path)
+        flush(path.parent)
+    except OSError as error:
+        raise StorageError(f"cannot write {str(path)!r}: {error.strerror}") from None
+
+
+def import_file(engine: Engine, path: Path, tick: Tick = lambda: None) -> CopyReport:
+    """The file is unpacked into a scratch store and verified there, before anything is added."""
+    with (
+        tempfile.TemporaryDirectory(prefix="casstore-") as scratch,
+        closing(LmdbBackend(Path(scratch))) as backend,
+    ):
+        staged = Engine(backend, Guard(None, engine.guard.sealer))
+        staged.require("write")
+        try:
+            with path.open("rb") as file:
+                _unpack(read_archive(file), backend, tick)
+            if damage := verify_store(backend, tick).damage:
+                raise Corrupt(f"in run {damage[0].run!r}, {damage[0].problem}")
+        except OSError as error:
+            raise InvalidInput(f"cannot read {os.fspath(path)!r}: {error.strerror}") from None
+        except (Corrupt, Conflict) as damage_found:
+            problem = damage_found if isinstance(damage_found, Corrupt) else _INCONSISTENT
+            raise Corrupt(f"{str(path)!r} is damaged, so nothing was imported: {problem}") from None
+        return copy_runs(staged, engine, None, atomic=True, tick=tick)
+
+
+def _unpack(items: Iterator[ChunkItem | RunItem], backend: Backend, tick: Tick) -> None:
+    sink = ChunkSink(backend)
+    changes: dict[bytes, Change] = {}
+    size = 0
+    families: dict[bytes, list[bytes]] = {}
+    with_effects = set()
+    for item in items:
+        tick()
+        if isinstance(item, ChunkItem):
+            decode_chunk(*item)
+            sink.add_encoded(*item)
+            continue
+        key, stored, rows = item
+        head = _checked_head(key, stored)
+        if key.startswith(heads.RUNS):
+            families.setdefault(head.family, []).append(key)
+        else:
+            with_effects.add(heads.family_in_key(key))
+        if key in changes:
+            raise Corrupt(_INCONSISTENT)
+        changes[key] = Change(key, None, stored, rows, bookmark=head.latest)
+        size += len(stored) + sum(len(row.data) for row in rows)
+        if len(changes) >= _BATCH_RUNS or size > _BATCH_BYTES:
+            sink.send()
+            backend.commit(changes.values(), {})
+            changes, size = {}, 0
+    sink.send()
+    members = [
+        membership(backend, family, key)
+        for family in with_effects
+        for key in families.get(family, ())
+    ]
+    backend.commit([*changes.values(), *members], {})
+
+
+def _checked_head(key: bytes, stored: bytes) -> heads.Head:
+    head = decode_head(key, stored)
+    layout_of(head.kind)
+    numbers = [value for value in head if type(value) is int]
+    try:
+        stored_contract(head.contract)
+        check_name(head.name, "run name", allow_empty=not key.startswith(heads.RUNS))
+    except InvalidInput as error:
+        raise Corrupt(str(error)) from None
+    own_effects = heads.effect_key(head.family, b"")
+    if (
+        len(head.family) != heads.FAMILY_BYTES
+        or not (key == heads.run_key(head.name) or (key.startswith(own_effects) and len(key) < 64))
+        or not all(doubt.startswith(own_effects) and len(doubt) < 64 for doubt in head.doubts)
+        or not all(0 <= number < 1 << 62 for number in numbers)
+        or head.attempt >> 30
+    ):
+        raise Corrupt("a run's head is malformed")
+    return head

@@ -1,0 +1,197 @@
+"""Thins history, then has the backend sweep, shrink and erase. It takes no lock of its own."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from .._chain.notes import read_note
+from .._chain.reader import stored_heads
+from .._chain.rewrite import Item, drop_records, list_items
+from .._chain.tail import Tail
+from .._chain.writer import change_to
+from .._engine import Engine
+from .._errors import Corrupt, DiskFull, NotFound
+from .._format import heads, positions
+from .._format.chunks import TIGHT_LEVEL, tighten_chunk
+from .._format.heads import Head, decode_head
+from .._reports import GcReport
+from .._secrets.layouts import layout_of
+from ..backends import Backend, Change, Conflict
+from .listing import open_doubts
+from .retention import Policy
+
+Tick = Callable[[], None]  # called now and then, for a progress display
+
+_BATCH_CHANGES = 200
+_BATCH_BYTES = 2 << 20
+
+
+def collect(engine: Engine, policy: Policy, dry_run: bool, tick: Tick = lambda: None) -> GcReport:
+    engine.require("read" if dry_run else "gc")
+    before = engine.backend.usage()
+    collector = _Collector(engine, policy, dry_run, tick)
+    try:
+        swept = collector.run()
+    except Corrupt as damage:
+        raise Corrupt(
+            f"gc stopped, since {damage}; find the damage with `casstore verify`, then delete the"
+            " damaged runs or copy the others to a new store"
+        ) from None
+    except DiskFull as error:
+        megabytes = min(before.disk_bytes, before.stored_bytes * 5 // 4) // 1_000_000 + 1
+        raise DiskFull(
+            f"gc stopped with nothing lost, and needs up to {megabytes:,} MB of free disk: {error}"
+        ) from None
+    after = before.disk_bytes if dry_run else engine.backend.usage().disk_bytes
+    return GcReport(
+        dry_run,
+        collector.dropped_runs,
+        collector.dropped_steps,
+        collector.dropped_entries,
+        swept,
+        before.disk_bytes,
+        after,
+        max(0, before.disk_bytes - after),
+    )
+
+
+class _Collector:
+    def __init__(self, engine: Engine, policy: Policy, dry_run: bool, tick: Tick) -> None:
+        self._engine = engine
+        self._backend = engine.backend
+        self._policy = policy
+        self._dry_run = dry_run
+        self._tick = tick
+        self._batch = _Batch(engine.backend)
+        self.dropped_runs: list[str] = []
+        self.dropped_steps: dict[str, list[int]] = {}
+        self.dropped_entries = 0
+
+    def run(self) -> int:
+        for key, stored in stored_heads(self._backend, heads.RUNS):
+            self._tick()
+            with suppress(NotFound):  # deleted meanwhile
+                self._visit(key, stored, decode_head(key, stored))
+        if self._dry_run:
+            return 0
+        for remove in (self._stale_aliases, self._stale_members, self._orphaned_effects):
+            for change in remove():
+                self._batch.add(change)
+            self._batch.flush()
+        return self._backend.sweep(self._tighten)
+
+    def _tighten(self, address: bytes, stored: bytes) -> bytes:
+        self._tick()
+        return tighten_chunk(address, stored)
+
+    def _visit(self, key: bytes, stored: bytes, head: Head) -> None:
+        policy = self._policy
+        layout_of(head.kind)  # refuses a kind whose needs this release cannot know
+        if policy.covers(head.name):
+            if policy.is_idle(head) and self._expire(key, stored, head):
+                self.dropped_runs.append(head.name)
+                return
+            if policy.thins and head.steps > (policy.keep_last or 1):
+                self._note(head.name, self._thin(key))
+        if not self._dry_run:
+            self._check_and_compact(key)
+
+    def _expire(self, key: bytes, stored: bytes, head: Head) -> bool:
+        if self._engine.is_held(key, head) or open_doubts(self._engine, head):
+            return False
+        if not self._dry_run:
+            try:
+                self._backend.commit([Change(key, stored, None)], {})
+            except Conflict:
+                return False  # it woke up
+        return True
+
+    def _thin(self, key: bytes) -> list[Item]:
+        if not self._dry_run:
+            return drop_records(self._backend, key, self._policy.choose)
+        head, items = list_items(self._engine.reader(key))
+        dropped = self._policy.choose(head, items)
+        return [item for item in items if item.position in dropped]
+
+    def _note(self, name: str, dropped: list[Item]) -> None:
+        steps = [positions.step_at(item.position) for item in dropped if item.is_step]
+        self.dropped_entries += len(dropped) - len(steps)
+        if steps:
+            self.dropped_steps[name] = steps
+
+    def _check_and_compact(self, key: bytes) -> None:
+        """The sweep trusts rows to name their chunks, so each must be read first."""
+        reader = self._engine.reader(key)
+        for _ in reader.segments():
+            self._tick()
+        rows = reader.rows(positions.END, 1)
+        if len(rows) > 1 and not (segment := reader.decode(rows)).damage:
+            row = Tail.continuing(segment, positions.END).whole_row(TIGHT_LEVEL)
+            change = change_to(key, reader.stored_head, reader.head)
+            self._batch.add(change._replace(rows=[row], cut=row.position))
+
+    # Each removal below is refused if the head has changed since it was found to be stale.
+
+    def _stale_aliases(self) -> Iterator[Change]:
+        stored_aliases = stored_heads(self._backend, heads.ALIASES)
+        aliases = [(decode_head(key, data).name, key, data) for key, data in stored_aliases]
+        name, live = None, set()
+        for run, key, stored in sorted(aliases):
+            if run != name:
+                name, live = run, self._aliases_of(run)
+            if key not in live:
+                yield Change(key, stored, None)
+
+    def _aliases_of(self, name: str) -> set[bytes]:
+        segments = self._engine.reader(heads.run_key(name)).segments()
+        notes = (read_note(record.note) for segment in segments for record in segment.records)
+        try:
+            return {heads.alias_key(note["key"]) for note in notes if "key" in note}
+        except NotFound:
+            return set()
+
+    def _stale_members(self) -> Iterator[Change]:
+        for key, stored in stored_heads(self._backend, heads.MEMBERS):
+            run = self._engine.reader(key[1 + heads.FAMILY_BYTES :]).find_head()
+            if run is None or run.family != heads.family_in_key(key):
+                yield Change(key, stored, None)
+
+    def _orphaned_effects(self) -> Iterator[Change]:
+        effects = stored_heads(self._backend, heads.EFFECTS)
+        while page := list(islice(effects, _BATCH_CHANGES)):
+            families = {heads.family_in_key(key) for key, _ in page}
+            live = {f for f in families if self._backend.heads(heads.member_key(f, b""), b"", 1)}
+            for key, stored in page:
+                if heads.family_in_key(key) in live:
+                    with suppress(NotFound):
+                        self._check_and_compact(key)
+                else:
+                    yield Change(key, stored, None)
+
+
+class _Batch:
+    """Changes that can wait for the next gc if a writer gets in first."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._changes: list[Change] = []
+        self._size = 0
+
+    def add(self, change: Change) -> None:
+        self._changes.append(change)
+        self._size += sum(len(row.data) for row in change.rows)
+        if len(self._changes) >= _BATCH_CHANGES or self._size > _BATCH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        changes, self._changes, self._size = self._changes, [], 0
+        if changes:
+            self._commit(changes)
+
+    def _commit(self, changes: list[Change]) -> None:
+        try:
+            self._backend.commit(changes, {})
+        except Conflict:
+            if half := len(changes) // 2:
+                self._commit(changes[:half])
+                self._commit(changes[half:])

@@ -1,0 +1,76 @@
+"""Writes a run's whole history anew, under another contract or key."""
+
+from typing import Any
+
+from .._chain.chunk_io import ChunkSink
+from .._chain.composer import Composer
+from .._chain.reader import Reader, SequentialLoader
+from .._chain.rewrite import Item, with_totals
+from .._chain.segment import Manifest
+from .._chain.tail import Tail
+from .._chain.writer import Draft
+from .._errors import MissingKey
+from .._format import heads, positions
+from .._format.chunks import TIGHT_LEVEL
+from .._format.heads import Head
+from .._format.rows import Row
+from .._secrets.call_drafts import call_draft, call_part, salt_draft
+from .._secrets.guard import Guard
+from .._values.decode import decode
+from .._values.encode import encode_in_memory
+from .._values.secret import Secret
+from .._values.tree import Encoded, read_tree
+
+
+def resealed(
+    reader: Reader, source: Guard, target: Guard, sink: ChunkSink
+) -> tuple[Head, list[Row]]:
+    """Step numbers and times stay. Ids change, since they cover the stored bytes."""
+    head = reader.read_head()
+    if not target.contract._encoded:
+        target = target.under(head.contract)
+    composer, loader = Composer(Tail(0, 0), TIGHT_LEVEL), SequentialLoader(reader)
+    items, parent, contract = [], b"", b""
+    for manifest in reader.scan(0, head.last):
+        position, time = manifest.position, manifest.time
+        values = loader.load(manifest)
+        for name, data in values.items():
+            source.check(head, manifest, name, data)
+        draft = _redraft(reader, manifest, values, source, target)
+        contract = draft.contract
+        if manifest.is_step:
+            parent = composer.add_step(
+                position, time, parent, draft.note, draft.values, sink, reader.source
+            )
+        else:
+            composer.add_entry(position, time, draft.note, draft.values, sink)
+        size = sum(map(len, draft.values.values()))
+        items.append(Item(position, time, {"unsafe": not draft.safe}, size, ()))
+    head = with_totals(head, items, composer.tail)
+    head = head._replace(parent=parent, contract=contract, contract_since=0)
+    return head, composer.take_rows(whole=True)[1]
+
+
+def _redraft(
+    reader: Reader, manifest: Manifest, values: dict[str, Any], source: Guard, target: Guard
+) -> Draft:
+    def no_key(payload: Any) -> bytes:
+        where = f"{positions.describe(manifest.position)} of run {reader.head.name!r}"
+        raise MissingKey(f"{where} is encrypted, so changing its contract or key needs its key")
+
+    def tree(data: Encoded) -> Any:
+        return read_tree(data, source.unseal or no_key)
+
+    note = dict(manifest.note)
+    if reader.key == heads.effect_key(heads.family_in_key(reader.key), b""):
+        salt = decode(values["salt"], source.unseal or no_key)
+        return salt_draft(target, salt.get_secret_value() if isinstance(salt, Secret) else salt)
+    if "call" in note:
+        parts = {name: call_part(target, note["call"], name, tree(v)) for name, v in values.items()}
+        if "args" not in parts:
+            parts.pop("id", None)
+        return call_draft(target, note, parts)
+    if "label" in note:
+        note["label"] = tree(encode_in_memory(note["label"]))
+    trees = {name: tree(data) for name, data in values.items()}
+    return target.draft(trees, note, is_step=manifest.is_step, kind=reader.head.kind)

@@ -1,0 +1,298 @@
+"""Copies runs between stores, with the effects and outside ids that belong to them."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import ormsgpack
+
+from .._chain.chunk_io import ChunkSink
+from .._chain.notes import read_note
+from .._chain.reader import Reader, SequentialLoader, stored_heads
+from .._chain.rewrite import composer_before, copy_record
+from .._chain.writer import change_to
+from .._engine import Engine
+from .._errors import AlreadyExists, Corrupt, InvalidInput, NotFound, StorageError
+from .._format import heads
+from .._format.chunks import decode_chunk
+from .._format.heads import Head, new_epoch
+from .._format.rows import Row
+from .._limits import check_name
+from .._reports import CopyReport
+from ..backends import Backend, Change, Conflict
+from .lifecycle import membership
+from .reseal import resealed
+from .verify import Rewritten, stored_segments
+
+_ATTEMPTS = 5
+_BATCH_RUNS = 100
+_BATCH_CHUNKS = 64
+_SPOOL_MEMORY_BYTES = 8 << 20
+
+
+def chosen_keys(backend: Backend, names: Iterable[str] | None) -> list[bytes]:
+    if names is None:
+        return [key for key, _ in stored_heads(backend, heads.RUNS)]
+    if isinstance(names, str):
+        raise InvalidInput("runs must be a list of names")
+    keys = {}
+    for name in names:
+        check_name(name, "run name")
+        keys[heads.run_key(name)] = name
+    for key, name in keys.items():
+        if backend.read(key, None, 0)[0] is None:
+            raise NotFound(f"there is no run named {name!r}")
+    return list(keys)
+
+
+def effect_keys(backend: Backend, family: bytes) -> Iterator[bytes]:
+    return (key for key, _ in stored_heads(backend, heads.effect_key(family, b"")))
+
+
+def whole_run(reader: Reader, take_chunks: Callable[[list[bytes]], None]) -> tuple[Head, list[Row]]:
+    """A run as of one moment, with its rows checked and its chunks handed to `take_chunks`."""
+    while True:
+        rows: list[Row] = []
+        last, epoch = 0, reader.read_head().epoch
+        try:
+            for group in stored_segments(reader):
+                segment = reader.decode(group)
+                if segment.damage or segment.previous != last:
+                    raise segment.damage or Corrupt("records are missing")
+                take_chunks(segment.table)
+                rows += group
+                last = segment.last
+            if last != reader.head.last:
+                raise Corrupt("its newest records are missing")
+        except Rewritten:
+            continue
+        except Corrupt as damage:
+            if reader.read_head().epoch == epoch:
+                raise reader.damaged(damage) from None
+        else:
+            return reader.head, rows
+
+
+def checked_chunks(backend: Backend, addresses: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    for at in range(0, len(addresses), _BATCH_CHUNKS):
+        batch = addresses[at : at + _BATCH_CHUNKS]
+        found = backend.chunks(batch)
+        for address in batch:
+            decode_chunk(address, found.get(address))
+            yield address, found[address]
+
+
+def copy_runs(
+    source: Engine,
+    target: Engine,
+    names: Iterable[str] | None,
+    *,
+    reseal: bool = False,
+    atomic: bool = False,
+    tick: Callable[[], None] = lambda: None,
+) -> CopyReport:
+    """Each run arrives whole or not at all; with `atomic`, so do all of them together."""
+    keys = chosen_keys(source.backend, names)
+    target.require("write")
+    copier = _Copier(source, target, reseal, atomic, tick)
+    size = len(keys) or 1 if atomic else _BATCH_RUNS
+    for at in range(0, len(keys), size):
+        copier.copy_batch(keys[at : at + size])
+    if problems := copier.problems:
+        others = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+        done = f"; the other {len(copier.runs)} runs were copied" if copier.runs else ""
+        raise type(problems[0])(f"{problems[0]}{others}{done}")
+    return CopyReport(copier.runs, copier.unchanged, copier.sent_chunks, copier.sent_bytes)
+
+
+class _Spool:
+    """The changes of one commit, on disk once they are many."""
+
+    def __init__(self, file: "tempfile.SpooledTemporaryFile[bytes]") -> None:
+        self._file = file
+
+    def add(self, change: Change) -> None:
+        key, expected, head, rows, cut, bookmark = change
+        data = ormsgpack.packb((key, expected, head, list(map(tuple, rows)), cut, bookmark))
+        self._file.write(len(data).to_bytes(8) + data)
+
+    def __iter__(self) -> Iterator[Change]:
+        self._file.seek(0)
+        while size := int.from_bytes(self._file.read(8)):
+            key, expected, head, rows, cut, bookmark = ormsgpack.unpackb(self._file.read(size))
+            rows = [Row(at, summary, tuple(chunks), data) for at, summary, chunks, data in rows]
+            yield Change(key, expected, head, rows, cut, bookmark)
+
+
+class _CountingSink(ChunkSink):
+    chunks = size = 0
+
+    def add_encoded(self, address: bytes, stored: bytes) -> None:
+        self.chunks += 1
+        self.size += len(stored)
+        super().add_encoded(address, stored)
+
+
+class _Copier:
+    def __init__(
+        self, source: Engine, target: Engine, reseal: bool, atomic: bool, tick: Callable[[], None]
+    ) -> None:
+        self._source = source
+        self._target = target
+        self._reseal = reseal
+        self._atomic = atomic
+        self._tick = tick
+        self._sink = _CountingSink(target.backend)
+        self._present: set[bytes] = set()  # chunks that the target has, or is being sent
+        self.runs: list[str] = []
+        self.unchanged: list[str] = []
+        self.problems: list[Corrupt | AlreadyExists] = []
+        self.sent_chunks = self.sent_bytes = 0
+
+    def copy_batch(self, keys: list[bytes]) -> None:
+        for _ in range(_ATTEMPTS):
+            self._sink = _CountingSink(self._target.backend)
+            try:
+                with tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as file:
+                    return self._attempt(keys, _Spool(file))
+            except Conflict:
+                self._present.clear()  # a sweep may have taken some
+            except (Corrupt, AlreadyExists) as problem:
+                if self._atomic:
+                    raise
+                self._present.clear()
+                return self._copy_around(keys, problem)
+        raise StorageError("the target kept changing during the copy")
+
+    def _copy_around(self, keys: list[bytes], problem: Corrupt | AlreadyExists) -> None:
+        """One run that cannot be copied does not hold back the others."""
+        if half := len(keys) // 2:
+            self.copy_batch(keys[:half])
+            self.copy_batch(keys[half:])
+        else:
+            self.problems.append(problem)
+
+    def _attempt(self, keys: list[bytes], spool: _Spool) -> None:
+        source, target = self._source.backend, self._target.backend
+        runs, unchanged, row_bytes = [], [], 0
+        families: dict[bytes, list[bytes]] = {}
+        aliases: dict[bytes, str] = {}
+        for key in keys:
+            with suppress(NotFound):  # deleted meanwhile
+                head, change = self._change_for(key)
+                aliases |= self._aliases_of(key, head) if change.rows else {}
+                runs.append(head.name)
+                unchanged += [head.name] if change.expected and not change.rows else []
+                families.setdefault(head.family, []).append(key)
+                row_bytes += sum(len(row.data) for row in change.rows)
+                spool.add(change)
+        # Effects are read after their runs, so that they cover all that the runs' logs mention.
+        for family, members in families.items():
+            if source.heads(heads.member_key(family, b""), b"", 1):
+                for key in effect_keys(source, family):
+                    spool.add(self._change_for(key)[1])
+                for key in members:
+                    spool.add(membership(target, family, key))
+        for key, name in aliases.items():
+            spool.add(change_to(key, target.read(key, None, 0)[0], Head(name)))
+        self._sink.send()
+        target.commit(spool, {})
+        self.runs += runs
+        self.unchanged += unchanged
+        self.sent_chunks += self._sink.chunks
+        self.sent_bytes += self._sink.size + row_bytes
+
+    def _aliases_of(self, key: bytes, head: Head) -> dict[bytes, str]:
+        if head.kind != heads.AGENT_FRAMEWORK:
+            return {}
+        segments = self._source.reader(key).segments()
+        notes = (read_note(record.note) for segment in segments for record in segment.records)
+        return {heads.alias_key(note["key"]): head.name for note in notes if "key" in note}
+
+    def _change_for(self, key: bytes) -> tuple[Head, Change]:
+        self._tick()
+        ours, theirs = self._source.reader(key), self._target.reader(key)
+        head, existing = ours.read_head(), theirs.find_head()
+        rewrites = self._reseal or self._is_outside_contract(head)
+        if existing is None:
+            if rewrites:
+                head, rows = resealed(ours, self._source.guard, self._target.guard, self._sink)
+            else:
+                head, rows = whole_run(ours, self._send_missing)
+            return head, change_to(key, None, head._replace(copied=head.clock))._replace(rows=rows)
+        self._target.check_not_held(key, existing)
+        # Effects can have come already with another run of their family.
+        is_known_effect = rewrites and key[:1] == heads.EFFECTS and existing.copied == head.clock
+        if rewrites and not is_known_effect:
+            raise AlreadyExists(
+                f"the target already has {head.name!r}; a new contract or key needs a new store"
+            )
+        if is_known_effect or not _is_behind(theirs, ours):
+            return existing, change_to(key, theirs.stored_head, existing)
+        return self._extend(theirs, ours)
+
+    def _is_outside_contract(self, head: Head) -> bool:
+        contract = self._target.guard.contract._encoded
+        return bool(contract) and (head.contract != contract or head.contract_since > 0)
+
+    def _send_missing(self, addresses: list[bytes]) -> None:
+        self._tick()
+        unknown = [address for address in dict.fromkeys(addresses) if address not in self._present]
+        for at in range(0, len(unknown), _BATCH_CHUNKS):
+            batch = unknown[at : at + _BATCH_CHUNKS]
+            found = self._target.backend.chunks(batch)
+            missing = [address for address in batch if not _is_sound(address, found.get(address))]
+            for address, stored in checked_chunks(self._source.backend, missing):
+                self._sink.add_encoded(address, stored)
+            self._present.update(batch)
+
+    def _extend(self, theirs: Reader, ours: Reader) -> tuple[Head, Change]:
+        """Add the newer records. The target keeps steps that the source has since dropped."""
+        old, expected = theirs.head, theirs.stored_head
+        head = ours.read_head()
+        composer, loader = composer_before(theirs, old.last), SequentialLoader(ours)
+        cut = composer.tail.position
+        steps, size, latest, boundary = old.steps, old.logical_bytes, old.latest, old.boundary
+        for manifest in ours.scan(old.clock + 1, head.last):
+            self._tick()
+            copy_record(manifest, loader, composer, self._sink, theirs.source)
+            if manifest.is_step:
+                steps, size, latest = steps + 1, size + manifest.size, manifest.position
+                boundary = boundary if manifest.note.get("unsafe") else latest
+        head = head._replace(
+            epoch=new_epoch(),
+            last=composer.tail.last,
+            segment=composer.tail.position,
+            latest=latest,
+            steps=steps,
+            logical_bytes=size,
+            boundary=boundary,
+            copied=head.clock,
+            attempt=max(head.attempt, old.attempt),
+        )
+        rows = composer.take_rows(whole=True)[1]
+        return head, change_to(ours.key, expected, head)._replace(rows=rows, cut=cut)
+
+
+def _is_sound(address: bytes, stored: bytes | None) -> bool:
+    try:
+        decode_chunk(address, stored)
+    except Corrupt:
+        return False
+    return True
+
+
+def _is_behind(theirs: Reader, ours: Reader) -> bool:
+    """Whether the target's run lacks something. Raises if the two have gone separate ways."""
+    target, source = theirs.head, ours.head
+    older, newer = (theirs, ours) if target.clock <= source.clock else (ours, theirs)
+    earlier = older.head
+    is_ancestor = target.family == source.family and target.kind == source.kind
+    if is_ancestor and earlier.last:
+        try:
+            is_ancestor = newer.at(earlier.last).id == older.at(earlier.last).id
+        except NotFound:  # gc dropped it; then all is well if nothing was added since a copy
+            is_ancestor = earlier.clock in (earlier.copied, newer.head.copied)
+    if not is_ancestor:
+        raise AlreadyExists(f"the target has another run named {source.name!r}; delete it first")
+    return (target.clock, target.updated) < (source.clock, source.updated)

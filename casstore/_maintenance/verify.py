@@ -1,0 +1,180 @@
+"""Checks every head, row, manifest, chain and chunk, and says which steps each fault affects."""
+
+from collections.abc import Callable, Iterator
+
+from .._chain.chunk_io import ChunkSource
+from .._chain.notes import summarize
+from .._chain.pieces import Located
+from .._chain.reader import Reader, stored_heads
+from .._chain.segment import Manifest, Segment, split_segments
+from .._errors import Corrupt, NotFound
+from .._format import heads, positions
+from .._format.framing import parsing
+from .._format.header import HEADER_KEY
+from .._format.heads import Head
+from .._format.rows import Row
+from .._reports import Damage, VerifyReport, moment
+from ..backends import Backend
+
+_WINDOW_SEGMENTS = 8
+_MAX_LISTED_STEPS = 100_000
+
+
+def verify_store(backend: Backend, tick: Callable[[], None] = lambda: None) -> VerifyReport:
+    damage = [Damage(None, [], problem) for problem in backend.check()]
+    runs = steps = 0
+    source = ChunkSource(backend)
+    try:
+        for key, _ in stored_heads(backend, b""):
+            if key != HEADER_KEY and (check := _check_run(Reader(backend, key, source), tick)):
+                damage += check.damage()
+                if key.startswith(heads.RUNS):
+                    runs, steps = runs + 1, steps + check.steps
+    except Corrupt as error:
+        damage.append(Damage(None, [], str(error)))
+    return VerifyReport(runs, steps, damage)
+
+
+def _check_run(reader: Reader, tick: Callable[[], None]) -> "_RunCheck | None":
+    while True:
+        check = _RunCheck(reader, tick)
+        try:
+            check.run()
+            if not check.problems or check.epoch == reader.read_head().epoch:
+                return check
+        except Rewritten:
+            continue
+        except NotFound:
+            return None
+        except Corrupt as error:
+            check.problems.setdefault(str(error), [])
+            return check
+
+
+class Rewritten(Exception):
+    """gc re-encoded the run between two reads of it."""
+
+
+def stored_segments(reader: Reader) -> Iterator[list[Row]]:
+    """The rows of every segment, unchecked. At the end, they are those of `reader.head`."""
+    done, epoch = 0, None
+    while True:
+        groups = split_segments(reader.rows(done, _WINDOW_SEGMENTS))
+        head, stored_head = reader.head, reader.stored_head
+        if epoch not in (None, head.epoch):
+            raise Rewritten
+        epoch = head.epoch
+        fresh = [rows for rows in groups if rows[0].position > done]
+        yield from fresh
+        if len(groups) < _WINDOW_SEGMENTS or not fresh or fresh[-1][0].position >= head.segment:
+            reader.head, reader.stored_head = head, stored_head
+            return
+        done = fresh[-1][0].position
+
+
+class _RunCheck:
+    def __init__(self, reader: Reader, tick: Callable[[], None]) -> None:
+        self._reader = reader
+        self._tick = tick
+        self.epoch = b""
+        self.steps = 0
+        self.problems: dict[str, list[int]] = {}
+        self._last = self._segment = self._latest = self._boundary = 0  # positions
+        self._latest_id = b""
+        self._unreadable: str | None = None  # why the records after `_last` cannot be read
+
+    def damage(self) -> list[Damage]:
+        name = self._reader.head.name
+        if self._reader.key.startswith(heads.EFFECTS):
+            name = f"effect {name}"
+        return [Damage(name, steps, problem) for problem, steps in self.problems.items()]
+
+    def run(self) -> None:
+        reader = self._reader
+        for rows in stored_segments(reader):
+            self.epoch = reader.head.epoch
+            segment = reader.decode(rows)
+            if segment.records:
+                self._bridge(segment.previous, segment.position - 1)
+            self._check_segment(segment, rows)
+        head = reader.head
+        self.epoch = head.epoch
+        self._bridge(head.last, head.latest)
+        if not self.problems:
+            self._check_head(head)
+
+    def _bridge(self, expected: int, until: int) -> None:
+        """Account for the steps between the last record that was read and `until`."""
+        if self._last != expected or self._unreadable:
+            first, last = positions.step_at(self._last) + 1, positions.step_at(until)
+            lost = range(first, last + 1)[:_MAX_LISTED_STEPS]
+            self.problems.setdefault(self._unreadable or "records are missing", []).extend(lost)
+            self._unreadable = None
+
+    def _check_segment(self, segment: Segment, rows: list[Row]) -> None:
+        results: dict[Located, str | None] = {}
+        try:
+            for manifest in segment.manifests():
+                self._tick()
+                self._check_record(manifest, results)
+                self._last = manifest.position
+        except Corrupt as error:
+            self._unreadable = self._unreadable or str(error)
+        if not self.problems and not self._unreadable:
+            self._check_bookkeeping(segment, rows)
+        self._segment = segment.position
+
+    def _check_record(self, manifest: Manifest, results: dict[Located, str | None]) -> None:
+        moment(manifest.time)
+        if len(set(manifest.names)) != len(manifest.fields) or type(manifest.note) is not dict:
+            raise Corrupt("a manifest is malformed")
+        fields = [field for field in manifest.fields.values() if type(field) is Located]
+        for field in fields:
+            if field not in results:
+                results[field] = self._problem_of(field, manifest.segment)
+        for problem in filter(None, {results[field] for field in fields}):
+            if manifest.is_step:
+                self.problems.setdefault(problem, []).append(manifest.step)
+            else:
+                self.problems.setdefault(f"in the log, {problem}", [])
+        if manifest.is_step:
+            follows = self._latest and manifest.step == positions.step_at(self._latest) + 1
+            if follows and manifest.parent != self._latest_id:
+                self.problems.setdefault("the chain is broken", []).append(manifest.step)
+            self._latest, self._latest_id = manifest.position, manifest.id
+            if not manifest.note.get("unsafe"):
+                self._boundary = manifest.position
+            self.steps += 1
+
+    def _problem_of(self, field: Located, segment: Segment) -> str | None:
+        try:
+            self._reader.source.check([field], segment.records)
+        except Corrupt as error:
+            return str(error)
+        return None
+
+    def _check_bookkeeping(self, segment: Segment, rows: list[Row]) -> None:
+        try:
+            with parsing("a segment's summary"):
+                summary = segment.summary
+                expected = summarize(self._segment, segment.records)
+            if summary.previous != self._segment or (summary.closed and summary != expected):
+                raise Corrupt("a segment's summary is wrong")
+            for row in rows:
+                for address in row.chunks:
+                    self._reader.source.chunk(address)
+        except Corrupt as error:
+            self.problems.setdefault(str(error), [])
+
+    def _check_head(self, head: Head) -> None:
+        moment(head.updated)
+        stated = head.segment, head.latest, head.steps, head.boundary
+        found = self._segment, self._latest, self.steps, self._boundary
+        is_latest_ever = positions.step_at(head.clock) == positions.step_at(head.latest)
+        if (
+            stated != found
+            or not head.last <= head.clock < positions.END // 2
+            or (is_latest_ever and head.parent != self._latest_id)
+            or (self._reader.key[:1] == heads.RUNS and self._reader.key != heads.run_key(head.name))
+        ):
+            raise Corrupt("the head does not agree with the records")
