@@ -16,7 +16,9 @@ from ._errors import (
     StorageError,
     Unserializable,
 )
-from ._reports import Change, RunInfo, Snapshot, Stats
+from ._recorder.decorators import effect, idempotency_key, restartable, tool
+from ._recorder.recording import Recording
+from ._reports import Change, CopyReport, GcReport, RunInfo, Snapshot, Stats, VerifyReport
 from ._run import Run
 from ._secrets.contract import Contract
 from ._secrets.keys import KeyProvider, Keyring
@@ -31,9 +33,11 @@ __all__ = [
     "Change",
     "Contract",
     "ContractViolation",
+    "CopyReport",
     "Corrupt",
     "EffectMismatch",
     "Error",
+    "GcReport",
     "InDoubt",
     "InvalidInput",
     "KeyProvider",
@@ -41,6 +45,7 @@ __all__ = [
     "MissingKey",
     "NotApplied",
     "NotFound",
+    "Recording",
     "ReplayMiss",
     "Run",
     "RunInfo",
@@ -51,6 +56,11 @@ __all__ = [
     "StorageError",
     "Store",
     "Unserializable",
+    "VerifyReport",
+    "effect",
+    "idempotency_key",
     "open",
     "register",
+    "restartable",
+    "tool",
 ]

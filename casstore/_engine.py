@@ -7,8 +7,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from ._chain.notes import Note
 from ._chain.reader import Reader
-from ._chain.writer import Writer
+from ._chain.writer import Writer, Written
 from ._errors import Corrupt, InvalidInput, RunLocked, StorageError
 from ._format.header import HEADER_KEY, Access, check_header, encode_header
 from ._format.heads import RUNNING, Head, new_head
@@ -16,6 +17,8 @@ from ._secrets.guard import Guard
 from .backends import Backend, Change, Conflict
 
 T = TypeVar("T")
+# Encodes a state, a note and whether to merge, and returns what commits them.
+Prepare = Callable[[dict[str, Any], Note, bool], Callable[[], Written]]
 
 
 class Engine:
@@ -23,6 +26,9 @@ class Engine:
         self.backend = backend
         self.guard = guard
         self._writer = Writer(backend)
+        self.directory: str | None = None  # for the commands that errors suggest
+        # For each run that is being recorded through this store, how its snapshots are saved.
+        self.recorded: dict[bytes, Prepare] = {}
         self._may_write = False
         self._queue_lock = threading.Lock()
         self._last_queued: dict[tuple[int, bytes], Future[None]] = {}

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _snapshots
 from ._chain.notes import Note
-from ._chain.writer import Append, Draft, Written
+from ._chain.writer import Append, Written
 from ._engine import Engine
 from ._errors import Corrupt, InvalidInput, Unserializable
 from ._format import heads, positions
@@ -124,7 +124,9 @@ class Run:
 
     def _prepare(self, state: dict[str, Any], note: Note, merge: bool) -> Callable[[], Written]:
         engine = self._engine
-        draft: Draft = engine.guard.draft(state, note, is_step=True, merge=merge)
+        if prepare := engine.recorded.get(self._key):
+            return prepare(state, note, merge)
+        draft = engine.guard.draft(state, note, is_step=True, merge=merge)
         append = Append(self._key, engine.editor(self._key, self._name, heads.SNAPSHOTS), [draft])
         return lambda: engine.writer.write(append)[0]
 

@@ -1,14 +1,24 @@
 """The public handle on a store."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Self
 
+from ._chain.writer import now
 from ._engine import Engine
+from ._errors import InvalidInput
 from ._limits import check_name
 from ._maintenance import listing
+from ._maintenance.archive import export_runs, import_file
+from ._maintenance.gc import collect
 from ._maintenance.lifecycle import delete_run
+from ._maintenance.retention import Duration, Policy
+from ._maintenance.transfer import copy_runs
+from ._maintenance.verify import verify_store
 from ._opening import Location, open_engine
-from ._reports import RunInfo, Stats
+from ._recorder.recording import Recording
+from ._reports import CopyReport, GcReport, RunInfo, Stats, VerifyReport
 from ._run import Run
 from ._secrets.contract import Contract
 from ._secrets.keys import KeyProvider
@@ -26,7 +36,10 @@ def open(
     `key` is 32 bytes, a `Keyring` or a `KeyProvider`. With `create=False`, a store that does not
     exist raises `NotFound`.
     """
-    return Store(open_engine(location, contract, key, create))
+    engine = open_engine(location, contract, key, create)
+    if isinstance(location, str | os.PathLike) and os.path.isdir(location):
+        engine.directory = os.path.abspath(location)
+    return Store(engine)
 
 
 class Store:
@@ -37,6 +50,13 @@ class Store:
 
     def run(self, name: str) -> Run:
         return Run(self._engine, name)
+
+    def record(self, name: str, *, replay_only: bool = False) -> Recording:
+        """Start or resume a run, for use with `with` or `async with`. It has one holder at a time.
+
+        With `replay_only`, no function is really called and nothing is written.
+        """
+        return Recording(self._engine, name, replay_only=replay_only)
 
     def runs(self) -> Iterator[RunInfo]:
         """Every run, in order of name."""
@@ -49,6 +69,51 @@ class Store:
 
     def stats(self) -> Stats:
         return listing.stats(self._engine)
+
+    def gc(
+        self,
+        *,
+        keep_last: int | None = None,
+        keep_within: Duration | None = None,
+        keep_every: int | None = None,
+        idle: Duration | None = None,
+        run: str | Iterable[str] | None = None,
+        dry_run: bool = False,
+    ) -> GcReport:
+        """Thin history, then sweep, shrink and erase. Writers may go on meanwhile.
+
+        A step stays if any `keep_` rule wants it; with none, every step stays. `idle` removes whole
+        runs, and the globs in `run` limit both. A duration is a `timedelta`, a number of seconds,
+        or text such as "7d".
+        """
+        policy = Policy.parse(now(), keep_last, keep_within, keep_every, idle, run)
+        return collect(self._engine, policy, dry_run)
+
+    def verify(self) -> VerifyReport:
+        """Check everything that is stored. This needs no key."""
+        return verify_store(self._engine.backend)
+
+    def copy(
+        self, target: "Store", runs: Iterable[str] | None = None, *, reseal: bool = False
+    ) -> CopyReport:
+        """Send these runs, or all, to another store, or bring its copies up to date.
+
+        If `target` was opened with another contract, or with `reseal`, all history is written anew
+        under the target's contract and newest key.
+        """
+        if not isinstance(target, Store):
+            raise InvalidInput("the target must be an open store")
+        return copy_runs(self._engine, target._engine, runs, reseal=reseal)
+
+    def export_file(
+        self, path: str | os.PathLike[str], runs: Iterable[str] | None = None
+    ) -> CopyReport:
+        """Write these runs, or all, to one portable file. Sealed values stay sealed."""
+        return export_runs(self._engine, Path(path), runs)
+
+    def import_file(self, path: str | os.PathLike[str]) -> CopyReport:
+        """Add all the runs of an exported file, or none."""
+        return import_file(self._engine, Path(path))
 
     def close(self) -> None:
         self._engine.close()

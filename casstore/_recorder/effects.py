@@ -1,0 +1,196 @@
+"""Runs an effect at most once for each business id, unless someone says that it did not apply."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+from .._chain.notes import Note
+from .._errors import (
+    ContractViolation,
+    Corrupt,
+    EffectMismatch,
+    InDoubt,
+    InvalidInput,
+    NotApplied,
+    Unserializable,
+)
+from .._format import heads
+from .._secrets.call_drafts import Part, call_part, hides_something
+from .._values.encode import encode_in_memory
+from .._values.tree import read_tree
+from . import entries
+from .call import Call, Outcome
+from .context import Scope
+from .driving import Blocking
+from .identity import argument_digests, call_beside, differing, fingerprint
+from .ledger import Effect, Overtaken, effect_append
+from .session import Session
+from .tools import can_replay, miss, replayed
+
+
+async def run_effect(session: Session, call: Call, driver: Blocking) -> Outcome:
+    slot = call.slot
+    if slot and slot.note["status"] == entries.NOT_APPLIED and can_replay(session, call, slot):
+        return await driver.store(lambda: replayed(session, call, slot))
+    digest = _capture_id(call)
+    secret, create = hides_something(call.parts["args"]), not session.replay_only
+    key = await driver.store(
+        lambda: session.ledger.key_of(call.spec.name, digest, create=create, secret=secret)
+    )
+    if key is None:
+        raise await driver.store(lambda: miss(session, call))
+    call.idempotency_key = key[1 + heads.FAMILY_BYTES :].hex()
+    if any(outer.idempotency_key == call.idempotency_key for outer in call.ancestors()):
+        raise InvalidInput(f"the effect {call.spec.name!r} calls itself with its own id")
+    before, end_turn = session.ledger.take_turn(key)
+    try:
+        if before is not None:
+            await driver.wait(before)
+        while True:
+            attempt = _Attempt(session, call, driver, key)
+            try:
+                return await attempt.run()
+            except Overtaken:
+                if attempt.has_run:
+                    raise
+    finally:
+        end_turn()
+
+
+def _capture_id(call: Call) -> bytes:
+    spec = call.spec
+    assert spec.business_id is not None
+    business_id = call_beside(spec.business_id, call.bound)
+    if business_id is None:
+        raise InvalidInput(f"the id function of {spec.name!r} returned None")
+    call.parts["id"] = call_part(call.guard, spec.name, "id", business_id)
+    return fingerprint(read_tree(encode_in_memory(business_id)))
+
+
+class _Attempt:
+    def __init__(self, session: Session, call: Call, driver: Blocking, key: bytes) -> None:
+        self._session = session
+        self._engine = session.engine
+        self._call = call
+        self._driver = driver
+        self._key = key
+        self._scope = call.outermost_restartable()
+        self._scope_ticket = self._scope.ticket if self._scope else None
+        self._clock = 0  # of the effect's record, as this attempt last saw it
+        self.has_run = False
+
+    async def run(self) -> Outcome:
+        session, call, store = self._session, self._call, self._driver.store
+        effect = await store(lambda: Effect.read(self._engine, self._key))
+        if effect is None and call.slot and call.slot.note.get("effect") == self._key:
+            raise Corrupt(f"the log has the effect {call.spec.name!r}, but its record is lost")
+        if effect is not None:
+            self._clock = effect.head.clock
+            if effect.head.status != heads.NOT_APPLIED:
+                self._check_arguments(effect)
+                if effect.head.status != heads.BEGUN:
+                    return self._replay(effect)
+                if outcome := await self._reconcile(effect):
+                    return outcome
+        if session.replay_only:
+            raise await store(lambda: miss(session, call))
+        self._check_nothing_stranded()
+        await store(lambda: self._record(entries.BEGUN, heads.BEGUN))
+        self.has_run = True
+        function = partial(call.spec.function, *call.bound.args, **call.bound.kwargs)
+        return await self._finish(await self._driver.invoke(function, Scope(session, call)))
+
+    def _check_arguments(self, effect: Effect) -> None:
+        recorded = argument_digests(effect.values.get("args"), self._engine.guard.unseal)
+        if names := differing(self._call.digests, recorded):
+            raise EffectMismatch(
+                f"the effect {effect.label!r} was begun with another value of"
+                f" {' and '.join(map(repr, names))}; a new effect needs a new id"
+            )
+
+    def _check_nothing_stranded(self) -> None:
+        scope = self._scope
+        for effect in self._session.ledger.stranded_in(scope.spec.name) if scope else ():
+            if scope and effect.key != self._key and effect.note["scope"][1] == scope.ticket:
+                reason = f"began inside {scope.spec.name!r}, whose restart has taken another path"
+                raise effect.in_doubt(self._engine, self._session.name, reason)
+
+    def _replay(self, effect: Effect) -> Outcome:
+        if effect.note.get("partial"):
+            raise ContractViolation(
+                f"the effect {effect.label!r} was applied, but the contract dropped part of its"
+                " result, so it cannot be replayed; give a result with `casstore resolve`"
+            )
+        values = {"result": effect.values["result"]}
+        value = self._engine.guard.open(effect.head, effect.entry, values)["result"]
+        if effect.head.status == heads.ENCLOSED:
+            self._session.ledger.reached(self._key, self._scope_ticket)
+        return Outcome(value)
+
+    async def _reconcile(self, effect: Effect) -> Outcome | None:
+        """None if it turns out that the effect was not applied."""
+        session, call = self._session, self._call
+        reconcile, store = call.spec.reconcile, self._driver.store
+        if await store(lambda: effect.is_running_elsewhere(self._engine, session.key)):
+            raise InDoubt(f"the effect {effect.label!r} is under way in a fork of this run")
+        if reconcile is None or session.replay_only:
+            raise await self._still_in_doubt(effect, "began, and no result was stored")
+        function = partial(call_beside, reconcile, call.bound)
+        outcome = await self._driver.invoke(function, Scope(session, call))
+        if isinstance(outcome.error, NotApplied):
+            return None
+        if outcome.error or outcome.value is None or inspect.isawaitable(outcome.value):
+            reason = "is in doubt: reconcile must return its result or raise NotApplied"
+            raise await self._still_in_doubt(effect, reason) from outcome.error
+        return await self._finish(outcome)
+
+    async def _still_in_doubt(self, effect: Effect, reason: str) -> InDoubt:
+        session = self._session
+        if not session.replay_only and self._key not in session.head.doubts:
+            await self._driver.store(lambda: session.write([], doubts=[self._key]))
+        return effect.in_doubt(self._engine, session.name, reason)
+
+    async def _finish(self, outcome: Outcome) -> Outcome:
+        session, call, store = self._session, self._call, self._driver.store
+        try:
+            outcome, note, parts = call.ending(outcome)
+        except (Unserializable, ContractViolation) as error:
+            raise type(error)(f"{error}. The effect ran, and is now in doubt") from outcome.error
+        if outcome.error is None:
+            status = heads.ENCLOSED if self._scope else heads.APPLIED
+            await store(lambda: self._record(entries.OK, status, note, parts))
+            session.ledger.reached(self._key, self._scope_ticket)
+        elif isinstance(outcome.error, NotApplied):
+            await store(lambda: self._record(entries.NOT_APPLIED, heads.NOT_APPLIED, note, parts))
+            session.ledger.reached(self._key, None)
+            session.remember_error(outcome.error, call)
+        else:
+            # It stays begun. What encloses it must not replay this error and so hide the doubt.
+            for outer in call.ancestors():
+                outer.is_tainted = True
+            draft = call.draft(entries.ERROR, note | {"effect": self._key}, **parts)
+            await store(lambda: session.log(call, draft))
+        return outcome
+
+    def _record(
+        self,
+        entry_status: str,
+        status: str,
+        note: Note | None = None,
+        parts: dict[str, Part] | None = None,
+    ) -> None:
+        """Write to the run's log and to the effect's own record, in one commit."""
+        call, scope, parts = self._call, self._scope, parts or {}
+        note = (note or {}) | {"effect": self._key}
+        own: dict[str, Any] = {"run": self._session.key, "reconciles": bool(call.spec.reconcile)}
+        own |= {"scope": [scope.spec.name, scope.ticket]} if scope else {}
+        draft = call.draft(entry_status, note | own, **parts)
+        is_open = status in (heads.BEGUN, heads.ENCLOSED)
+        self._session.log(
+            call,
+            call.draft(entry_status, note, **parts),
+            effect_append(self._key, call.spec.name, self._clock, status, draft),
+            doubts=[self._key] if is_open else (),
+            settles=() if is_open else [self._key],
+        )
+        self._clock += 1

@@ -1,0 +1,30 @@
+"""The notes of the recorder's log entries. Their fields are args, result, error, id and check.
+
+    call      the function's name
+    type      tool, restartable or effect
+    version   as the decorator gave it
+    ticket    names one call in all its entries, and orders calls by when they began
+    within    the ticket of the call that made this one
+    status    one of those below
+    placeholder  it only keeps the place of a call that had not finished
+    took      microseconds
+    early     the call was made before `resume`, so its boundary is the start of the run
+    volatile  it may have used a handle that a crash loses, so it is never replayed
+    partial   the outcome could not be stored whole
+    raised    the names of the error's class and its bases
+    effect    the key of the effect's own record
+
+An effect's own record also has:
+
+    run         the key of the run that began it
+    scope       the name and ticket of the outermost restartable around it
+    reconciles  whether it has a reconcile function
+"""
+
+TOOL, RESTARTABLE, EFFECT = "tool", "restartable", "effect"
+
+BEGUN = "begun"  # written only for effects, and for calls that later entries must refer to
+OK = "ok"
+ERROR = "error"
+RETRY = "retry"  # the error before it ended the run, so it is not replayed
+NOT_APPLIED = "not applied"

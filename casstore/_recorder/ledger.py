@@ -1,0 +1,235 @@
+"""The effects of a run and its forks. Each has a small hidden run, so thinning forgets none."""
+
+import os
+import shlex
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from blake3 import blake3
+
+from .._chain.notes import Note
+from .._chain.reader import Values
+from .._chain.rewrite import drop_records
+from .._chain.segment import Manifest
+from .._chain.writer import Append, Draft
+from .._engine import Engine
+from .._errors import Error, InDoubt
+from .._format import heads
+from .._format.framing import parsing, utf8
+from .._format.heads import Head, new_head
+from .._maintenance.listing import open_doubts
+from .._secrets.call_drafts import salt_draft
+from .._values.secret import Secret
+from .._values.tree import read_tree
+
+_TOKEN_BYTES = 16
+_SHOWN_TOKEN_BYTES = 6
+
+
+class Overtaken(Error):
+    """Another holder wrote to the effect since it was read."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    """How an effect stands: its head, and its last entry."""
+
+    key: bytes
+    head: Head
+    entry: Manifest
+    values: Values
+
+    @classmethod
+    def read(cls, engine: Engine, key: bytes) -> "Effect | None":
+        reader = engine.reader(key)
+        head = reader.find_head()
+        if head is None:
+            return None
+        entry = reader.at(head.last)
+        return cls(key, head, entry, reader.load(entry))
+
+    @property
+    def note(self) -> Note:
+        return self.entry.note
+
+    @property
+    def token(self) -> str:
+        return self.key[1 + heads.FAMILY_BYTES :].hex()
+
+    @property
+    def business_id(self) -> str | None:
+        """Unless it was withheld, or would be awkward to type."""
+        value = read_tree(self.values["id"]) if "id" in self.values else None
+        text = str(value) if type(value) in (str, int) else ""
+        return text if 0 < len(text) <= 80 and text.isprintable() else None
+
+    @property
+    def label(self) -> str:
+        return f"{self.head.name}:{self.business_id or self.token[: 2 * _SHOWN_TOKEN_BYTES]}"
+
+    def is_running_elsewhere(self, engine: Engine, our_run: bytes) -> bool:
+        """A fork's holder may be in the middle of it at this moment."""
+        with parsing("an effect's record"):
+            run = bytes(self.note["run"])
+        head = None if run == our_run else engine.reader(run).find_head()
+        return head is not None and self.key in head.doubts and engine.is_held(run, head)
+
+    def in_doubt(self, engine: Engine, run: str, reason: str) -> InDoubt:
+        store = f" --store {_quoted(engine.directory)}" if engine.directory else ""
+        names = f"{_quoted(run)} {_quoted(self.label)}"
+        applied, not_applied = (
+            f"casstore resolve {verdict}{store} -- {names}"
+            if run.startswith("-")
+            else f"casstore resolve {names} {verdict}{store}"
+            for verdict in ("--applied RESULT.json", "--not-applied")
+        )
+        return InDoubt(
+            f"the effect {self.label!r} {reason}. Find out what happened, then run"
+            f" `{applied}` or `{not_applied}`"
+        )
+
+
+def _quoted(text: str) -> str:
+    if text.isprintable():
+        return shlex.quote(text)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in utf8(text)) + "'"
+
+
+def effect_append(key: bytes, name: str, clock: int, status: str, draft: Draft) -> Append:
+    """`clock` is the effect's when it was read, or 0 if it did not exist."""
+
+    def edit(head: Head | None) -> Head:
+        if (head.clock if head else 0) != clock:
+            raise Overtaken(f"the effect {name!r} was settled by another holder")
+        head = head or new_head(name)._replace(family=heads.family_in_key(key))
+        return head._replace(status=status)
+
+    return Append(key, edit, [draft], cache=False)
+
+
+class Ledger:
+    """One session's view of its family's effects."""
+
+    def __init__(self, engine: Engine, run: bytes, head: Head) -> None:
+        self._engine = engine
+        self._run = run
+        self._family = head.family
+        self._lock = threading.RLock()
+        self._salt: bytes | None = None
+        self._salt_is_sealed = False
+        self._turns: dict[bytes, Future[None]] = {}
+        # Effects by the ticket of the restartable around them, until that one is over for good.
+        self._enclosed: dict[int, list[bytes]] = {}
+        self._outlived: list[bytes] = []
+        # Effects that an earlier attempt began inside a restartable that did not finish.
+        found = (Effect.read(engine, key) for key in open_doubts(engine, head))
+        self._stranded = {e.key: e for e in found if e is not None and "scope" in e.note}
+
+    def key_of(self, name: str, id_digest: bytes, *, create: bool, secret: bool) -> bytes | None:
+        """None if the family has no effects, and `create` is not set."""
+        with self._lock:
+            if self._salt is None:
+                self._load_salt(create)
+            if self._salt is None:
+                return None
+            if create and secret and self._engine.guard.sealer and not self._salt_is_sealed:
+                self._seal_salt(self._salt)
+            token = blake3(id_digest + utf8(name), key=self._salt).digest(_TOKEN_BYTES)
+            return heads.effect_key(self._family, token)
+
+    def _load_salt(self, create: bool) -> None:
+        reader = self._engine.reader(heads.effect_key(self._family, b""))
+        if create:
+            self._join_family(is_first=reader.find_head() is None)
+        if reader.find_head() is not None:
+            manifest, values = reader.load_step(-1)
+            salt = self._engine.guard.under(b"").open(reader.head, manifest, values)["salt"]
+            self._salt_is_sealed = isinstance(salt, Secret)
+            self._salt = salt.get_secret_value() if self._salt_is_sealed else salt
+
+    def _join_family(self, is_first: bool) -> None:
+        def found(head: Head | None) -> Head:
+            if head is not None:
+                raise Overtaken("a fork made the salt first")
+            return new_head("salt")._replace(family=self._family)
+
+        member = heads.member_key(self._family, self._run)
+        appends = [Append(member, lambda _: Head("", family=self._family), cache=False)]
+        if is_first:
+            draft = salt_draft(self._engine.guard, os.urandom(32))
+            appends.append(Append(heads.effect_key(self._family, b""), found, [draft], cache=False))
+        try:
+            self._engine.writer.write(*appends)
+        except Overtaken:
+            self._join_family(is_first=False)
+
+    def _seal_salt(self, salt: bytes) -> None:
+        """The family began without a key, and now has a secret business id."""
+        key, draft = heads.effect_key(self._family, b""), salt_draft(self._engine.guard, salt)
+        self._engine.writer.write(Append(key, _existing, [draft], cache=False))
+        drop_records(self._engine.backend, key, lambda _, items: {i.position for i in items[:-1]})
+        self._salt_is_sealed = True
+
+    def take_turn(self, key: bytes) -> tuple[Future[None] | None, Callable[[], None]]:
+        """What to wait for, and how to end the turn: one id is run by one caller at a time."""
+        ours: Future[None] = Future()
+        ours.set_running_or_notify_cancel()
+        with self._lock:
+            before, self._turns[key] = self._turns.get(key), ours
+
+        def finish(_: Any = None) -> None:
+            if before is not None and not before.done():  # this caller was cancelled
+                before.add_done_callback(finish)
+                return
+            with self._lock:
+                if self._turns.get(key) is ours:
+                    del self._turns[key]
+            ours.set_result(None)
+
+        return before, finish
+
+    def stranded_in(self, restartable: str) -> list[Effect]:
+        with self._lock:
+            return [e for e in self._stranded.values() if e.note["scope"][0] == restartable]
+
+    def reached(self, key: bytes, scope: int | None) -> None:
+        """The effect is known to be applied. `scope` is the ticket of a restartable around it."""
+        with self._lock:
+            self._stranded.pop(key, None)
+            if scope is not None:
+                self._enclosed.setdefault(scope, []).append(key)
+
+    def leave(self, ticket: int, *, failed: bool) -> list[bytes]:
+        """A restartable has ended. If it failed, it may yet restart, so its effects stay open."""
+        with self._lock:
+            keys = self._enclosed.pop(ticket, [])
+            if not failed:
+                return keys
+            for effect in list(self._stranded.values()):
+                if effect.note["scope"][1] == ticket and effect.head.status == heads.ENCLOSED:
+                    keys.append(self._stranded.pop(effect.key).key)
+            self._outlived += keys
+            return []
+
+    def outlived(self) -> list[bytes]:
+        """The effects of restartables that failed, now that the run has gone on for good."""
+        with self._lock:
+            keys, self._outlived = self._outlived, []
+            return keys
+
+    @staticmethod
+    def release(key: bytes) -> Append:
+        def edit(head: Head | None) -> Head:
+            head = _existing(head)
+            return head._replace(status=heads.APPLIED) if head.status == heads.ENCLOSED else head
+
+        return Append(key, edit, cache=False)
+
+
+def _existing(head: Head | None) -> Head:
+    if head is None:
+        raise Overtaken("an effect's record was removed")
+    return head

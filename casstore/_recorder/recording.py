@@ -1,0 +1,129 @@
+"""The public face of a recording."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
+from functools import partial
+from typing import Any, ParamSpec, Self, TypeVar, cast
+
+from .._chain.notes import Note
+from .._chain.writer import Written
+from .._engine import Engine
+from .._errors import InvalidInput
+from .._run import Run
+from . import entries
+from .context import Scope, current, under_way
+from .decorators import arecord, is_async, record
+from .identity import Spec
+from .session import Session
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Recording(Run):
+    """A run whose calls are logged while its `with` block lasts. Get one from `Store.record`."""
+
+    def __init__(self, engine: Engine, name: str, *, replay_only: bool) -> None:
+        super().__init__(engine, name)
+        self._replay_only = replay_only
+        self._session: Session | None = None
+        self._outer: Scope | None = None
+
+    def resume(self, default: dict[str, Any] | None = None) -> dict[str, Any]:
+        """The state of the last safe snapshot, or `default`. Calls after that snapshot replay."""
+        state = self._scope("resume").session.resume()
+        if state is None:
+            return {} if default is None else default
+        return state
+
+    def call(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Record one call as a tool with this name. If `function` is async, await the result."""
+        spec = Spec.of(function, entries.TOOL, name)
+        run = arecord if is_async(function) else record
+        return cast(R, run(spec, self._scope(name), args, kwargs))
+
+    def map(self, function: Callable[[T], R], items: Iterable[T], *, workers: int = 8) -> list[R]:
+        """Call `function` on each item, in threads that stay inside the recording.
+
+        Results are in the items' order. After an error no further item starts.
+        """
+        if type(workers) is not int or workers < 1:
+            raise InvalidInput("workers must be a whole number from 1 up")
+        if is_async(function):
+            raise InvalidInput("run.map uses threads; for async functions use asyncio.gather")
+        scope = self._scope("map")
+        context = copy_context()
+        context.run(current.set, scope)
+        futures: list[Future[R]] = []
+        running: set[Future[R]] = set()
+        with scope.session.busy(), ThreadPoolExecutor(workers, "casstore-map") as pool:
+            for item in items:
+                timeout = None if len(running) >= workers else 0
+                done, running = wait(running, timeout, FIRST_COMPLETED)
+                if any(future.exception() for future in done):
+                    break
+                futures.append(pool.submit(context.copy().run, function, item))
+                running.add(futures[-1])
+        errors = [error for future in futures if (error := future.exception())]
+        if errors:
+            scope.session.failures.join(errors)
+            raise errors[0]
+        return [future.result() for future in futures]
+
+    def _scope(self, name: str) -> Scope:
+        if self._session is None:
+            raise InvalidInput(f"{name} needs the recording's `with` block")
+        self._session.check_open(name)
+        scope = current.get()
+        return scope if scope and scope.session is self._session else Scope(self._session)
+
+    def _prepare(self, state: dict[str, Any], note: Note, merge: bool) -> Callable[[], Written]:
+        if self._session is None:
+            return super()._prepare(state, note, merge)
+        return self._session.prepare_snapshot(state, note, merge)
+
+    def _new_session(self) -> Session:
+        if self._session is not None and self._session.is_open:
+            raise InvalidInput("this recording is already under way")
+        return Session(self._engine, self._name, replay_only=self._replay_only)
+
+    def _enter(self, session: Session) -> Self:
+        self._session, self._outer = session, current.get()
+        under_way[session] = threading.get_ident()
+        current.set(Scope(session))
+        return self
+
+    def _leave(self) -> Session:
+        session = self._session
+        assert session is not None
+        del under_way[session]
+        current.set(self._outer)
+        return session
+
+    def __enter__(self) -> Self:
+        session = self._new_session()
+        session.open()
+        return self._enter(session)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._leave().close(error)
+
+    async def __aenter__(self) -> Self:
+        session = self._new_session()
+        try:
+            await self._engine.in_order(self._key, session.open)
+        except asyncio.CancelledError as error:  # the opening goes on, and must not keep the lock
+            await self._engine.in_order(self._key, partial(session.close, error))
+            raise
+        return self._enter(session)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        session = self._leave()
+        await self._engine.in_order(self._key, lambda: session.close(error))
+
+    def __repr__(self) -> str:
+        return f"<casstore.Recording {self._name!r}>"
