@@ -1,5 +1,6 @@
 """Decides which of psycopg's errors are worth another try, and names the cause of the others."""
 
+import re
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -13,6 +14,8 @@ T = TypeVar("T")
 # SQLSTATE prefixes: a lost connection, a deadlock or serialization failure, a shutdown, and a
 # transaction that idled for too long.
 _PASSING = ("08", "40", "57P", "25P03")
+# A failure to connect has no SQLSTATE. A refusal in other words is retried, and reported later.
+_REFUSAL = re.compile(r"authentication failed|no password|does not exist|pg_hba|invalid .*value")
 _DAMAGE = ("XX001", "XX002", "23505")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.005, 0.25
 
@@ -36,7 +39,7 @@ def retrying(seconds: float, work: Callable[[], T]) -> T:
 
 def _is_passing(error: psycopg.Error) -> bool:
     if error.sqlstate is None:
-        return isinstance(error, psycopg.OperationalError)
+        return isinstance(error, psycopg.OperationalError) and not _REFUSAL.search(str(error))
     return error.sqlstate.startswith(_PASSING)
 
 

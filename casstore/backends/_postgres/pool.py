@@ -2,19 +2,17 @@
 
 import os
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import TypeVar, cast
 
 import psycopg
-from psycopg.pq import PGconn, Ping, TransactionStatus
+from psycopg.pq import TransactionStatus
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
-from ..._errors import Error, StorageError
+from ..._errors import StorageError
 from .address import Address
-from .failures import retrying, translate
+from .failures import retrying
 from .statements import ADAPTERS, Connection, Result, Statements
 
 T = TypeVar("T")
@@ -22,12 +20,8 @@ T = TypeVar("T")
 _WAIT_SECONDS = 1  # asking again also makes a pool that has given up on the server try anew
 
 
-def connect(
-    address: Address, seconds: float, give_up: Callable[[psycopg.Error], bool] = lambda _: False
-) -> Connection:
-    """Wait up to `seconds` for a server that is away, but not for one that refuses us."""
-    attempt = partial(
-        psycopg.connect,
+def connect(address: Address) -> Connection:
+    return psycopg.connect(
         address.conninfo,
         autocommit=True,
         prepare_threshold=None,
@@ -35,42 +29,28 @@ def connect(
         context=ADAPTERS,
     )
 
-    def reach() -> Connection | Error:
-        try:
-            return attempt()
-        except psycopg.OperationalError as error:
-            if give_up(error):
-                return translate(error)
-            timed_out = isinstance(error, psycopg.errors.ConnectionTimeout)
-            if timed_out or PGconn.ping(address.conninfo.encode()) != Ping.OK:
-                raise
-        try:
-            return attempt()  # the server may have come up just now
-        except psycopg.OperationalError as error:
-            return translate(error)
-
-    outcome = retrying(seconds, reach)
-    if isinstance(outcome, Error):
-        raise outcome
-    return outcome
-
 
 class _Connector:
     """Connects for psycopg's pool, which would back off for long and keep the reason to itself."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
-        self.stop = threading.Event()
+        self.is_closed = False
         self.failure = ""
 
     def connect(self, *_: object, **__: object) -> Connection:
-        connection = connect(self._address, self._address.retry_seconds, self._note_failure)
+        return retrying(self._address.retry_seconds, self._attempt)
+
+    def _attempt(self) -> Connection:
+        if self.is_closed:
+            raise StorageError("the store is closed")
+        try:
+            connection = connect(self._address)
+        except psycopg.Error as error:
+            self.failure = str(error)
+            raise
         self.failure = ""
         return connection
-
-    def _note_failure(self, error: psycopg.Error) -> bool:
-        self.failure = str(error)
-        return self.stop.is_set()
 
 
 class _ProcessPool(ConnectionPool[Connection]):
@@ -120,7 +100,7 @@ class Pool:
 
     def take(self) -> Connection:
         with suppress(PoolClosed):
-            if self._pool.closed and not self._connector.stop.is_set():
+            if self._pool.closed and not self._connector.is_closed:
                 self._pool.open()
             with suppress(PoolTimeout):
                 return self._pool.getconn(_WAIT_SECONDS)
@@ -137,5 +117,5 @@ class Pool:
             self._pool.putconn(connection)
 
     def close(self) -> None:
-        self._connector.stop.set()
+        self._connector.is_closed = True
         self._pool.close()

@@ -18,7 +18,7 @@ _IDLE_MILLISECONDS = 30_000
 def prepare(address: Address, statements: Statements, *, create: bool) -> None:
     def attempt() -> int | None:
         patience = min(address.retry_seconds, _FIRST_CONTACT_SECONDS)
-        with closing(connect(address, patience)) as connection:
+        with closing(retrying(patience, lambda: connect(address))) as connection:
             [(_, has_tables)] = statements.run(connection, "inspect", address.schema)
             if not has_tables:
                 if not create:
