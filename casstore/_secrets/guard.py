@@ -16,6 +16,7 @@ from .._values.encode import Lower
 from .._values.tree import Encoded, Unseal, path_text, read_tree
 from .contract import Contract, stored_contract
 from .enforcing import DROPPED, Enforcer, check_seals
+from .langgraph_screen import Screen
 from .layouts import Place, label_place, layout_of
 from .sealing import Sealer
 
@@ -50,11 +51,17 @@ class Guard:
             )
         enforcer, root = Enforcer(self.sealer, extra), self.contract._root
         layout = layout_of(kind)
+        screen = None
+        if kind == heads.LANGGRAPH:
+            screen = Screen(enforcer, root, note, has_key=self.sealer is not None)
         encoded, size = {}, 0
         for name, value in list(values.items()):
             if type(name) is not str or len(name) > MAX_NAME_LENGTH:
                 _refuse_name(name)
-            data = enforcer.encode(value, *layout(root, note, name))
+            if screen:
+                data = screen.encode(name, value)
+            else:
+                data = enforcer.encode(value, *layout(root, note, name))
             if data is not None:
                 encoded[name] = data
                 size += len(data)

@@ -133,6 +133,11 @@ class Cursor:
     def only_drops(self) -> "Cursor":
         return self._with(frozenset(s for s in self._states if s[0].action == "drop"), True)
 
+    def remaining(self) -> list[tuple[Rule, tuple[Part, ...]]]:
+        """Each rule that matches here or may match below, with the parts that it has yet to."""
+        states = sorted(self._all_states(), key=lambda state: (state[0].text, state[1]))
+        return [(rule, rule.parts[at:]) for rule, at in states]
+
     def _finished(self) -> frozenset[_State]:
         return frozenset((rule, len(rule.parts)) for rule in self.matched)
 

@@ -1,0 +1,12 @@
+"""A LangGraph checkpointer that keeps its threads in a casstore."""
+
+try:
+    import langgraph.checkpoint.base  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "casstore.langgraph needs LangGraph: pip install 'casstore[langgraph]'"
+    ) from error
+
+from ._saver import CasstoreSaver
+
+__all__ = ["CasstoreSaver"]

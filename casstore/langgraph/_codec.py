@@ -1,0 +1,60 @@
+"""Between the (type, bytes) pairs of a LangGraph serializer and stored fields."""
+
+import re
+from typing import Any
+
+import ormsgpack
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from .._errors import MissingKey
+from .._format.framing import parsing
+from .._format.tags import PACKED_TAGS, Tag
+from .._secrets.langgraph_screen import Serialized
+from .._values.tree import Encoded, Unpacker, Unseal
+
+MSGPACK = "msgpack"
+
+_NIL = b"\xc0"
+_EXTENSION_HEADER_BYTES = {0xC7: 3, 0xC8: 4, 0xC9: 6, **dict.fromkeys(range(0xD4, 0xD9), 2)}
+# How the two extensions that a contract adds begin. A false match costs only time.
+_SEALED = bytes([Tag.SEALED]) + b"\x94\xc4"
+_MAP = re.compile(bytes([Tag.MAP]) + b"[\x90-\x9f\xdc\xdd]")
+
+
+def pack(value: Any) -> bytes:
+    return ormsgpack.packb(value, option=ormsgpack.OPT_NON_STR_KEYS)
+
+
+def to_field(kind: str, data: bytes) -> Serialized:
+    if kind == MSGPACK:
+        return Serialized(data)
+    if kind == "null" and not data:
+        return Serialized(_NIL)
+    return Serialized(pack(ormsgpack.Ext(Tag.LANGGRAPH_TYPED, pack([kind, data]))))
+
+
+def from_field(stored: Encoded, serde: SerializerProtocol, unseal: Unseal | None) -> Any:
+    data = bytes(stored)
+    with parsing("a stored value"):
+        if _SEALED in data or _MAP.search(data):
+            # The serializer would turn an extension that it does not know into None.
+            data = pack(_Restorer(unseal).unpack(data))
+        if data == _NIL:
+            return None
+        kind, header = MSGPACK, _EXTENSION_HEADER_BYTES.get(data[0])
+        if header and data[header - 1] == Tag.LANGGRAPH_TYPED:
+            kind, data = ormsgpack.unpackb(data[header:])
+    return serde.loads_typed((kind, data))
+
+
+class _Restorer(Unpacker):
+    """Undoes what casstore's encoder did, and leaves the serializer's extensions packed."""
+
+    def build(self, tag: int, payload: Any) -> Any:
+        if tag == Tag.SEALED:
+            raise MissingKey("the value is encrypted; open the store with key=")
+        if tag == Tag.MAP:
+            return dict(zip(payload[::2], payload[1::2], strict=True))
+        if tag == Tag.TUPLE:
+            return tuple(payload)
+        return ormsgpack.Ext(tag, pack(payload) if tag in PACKED_TAGS else payload)

@@ -1,0 +1,92 @@
+"""How a checkpoint becomes a step, and a task's writes a log entry."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
+
+from .._chain.notes import Note
+from .._chain.writer import Append, Draft
+from .._engine import Engine
+from .._errors import InvalidInput, Unserializable
+from .._format import heads
+from .._limits import check_name
+from .._secrets.langgraph_screen import Serialized
+from .._secrets.layouts import langgraph as layout
+
+Dump = Callable[[Any], Serialized]
+Fields = dict[str, Serialized]
+
+NO_TRANSCRIPTS = (
+    "CasstoreSaver does not support TranscriptChannel; use add_messages, with which it also"
+    " stores each message once"
+)
+
+_COUNTERS = "counters_since_delta_snapshot"
+_CHECKPOINT_KEYS = {"v", "id", "ts", "channel_versions", "versions_seen", "updated_channels"}
+_PROGRESS_KEYS = {"source", "step", "parents", "run_id", _COUNTERS, "ls_integration"}
+
+
+def thread_name(thread_id: object) -> str:
+    check_name(name := str(thread_id), "thread id")
+    return name
+
+
+def append(engine: Engine, name: str, drafts: list[Draft]) -> Append:
+    key = heads.run_key(name)
+    return Append(key, engine.editor(key, name, heads.LANGGRAPH), drafts)
+
+
+def checkpoint_record(
+    lane: str,
+    parent: str | None,
+    checkpoint: Mapping[str, Any],
+    metadata: Mapping[str, Any],
+    dump: Dump,
+) -> tuple[Fields, Note]:
+    channels = checkpoint.get("channel_values", {})
+    fields = {}
+    for name, value in list(channels.items()):
+        if name in layout.OWN_FIELDS:
+            raise InvalidInput(f"casstore reserves the name {name!r}; rename the channel")
+        if isinstance(value, _TranscriptWrite | _TranscriptRef):
+            raise Unserializable(f"cannot store {name!r}: {NO_TRANSCRIPTS}")
+        fields[name] = dump(value)
+
+    # What may hold the user's data goes in fields of its own, where the contract sees it.
+    parts: dict[str, dict[str, Any]] = {name: {} for name in layout.OWN_FIELDS}
+    for key, value in list(checkpoint.items()):
+        if key != "channel_values":
+            is_plain = key in _CHECKPOINT_KEYS or value in (None, [], {})
+            parts[layout.CHECKPOINT if is_plain else layout.EXTRAS][key] = value
+    for key, value in list(metadata.items()):
+        other = layout.METADATA_WRITES if key == "writes" else layout.METADATA
+        parts[layout.PROGRESS if key in _PROGRESS_KEYS else other][key] = value
+    fields.update({name: dump(part) for name, part in parts.items() if part})
+
+    note = _note(lane, checkpoint["id"])
+    if parent:
+        note["parent"] = str(parent)
+    if metadata.get("run_id") is not None:
+        note["run"] = str(metadata["run_id"])
+    versions = checkpoint.get("channel_versions", {})
+    if needs := [c for c in metadata.get(_COUNTERS) or () if c in versions and c not in channels]:
+        note["needs"] = needs
+    return fields, note
+
+
+def writes_record(
+    lane: str, key: str, task_id: str, task_path: str, writes: Iterable[tuple[int, str, Serialized]]
+) -> tuple[Fields, Note]:
+    fields = {layout.write_field(index, channel): value for index, channel, value in writes}
+    return fields, {**_note(lane, key), "task": str(task_id), "path": task_path}
+
+
+def draft(engine: Engine, fields: Fields, note: Note) -> Draft:
+    return engine.guard.draft(fields, note, is_step="task" not in note, kind=heads.LANGGRAPH)
+
+
+def _note(lane: str, key: str) -> Note:
+    if type(lane) is not str:
+        raise InvalidInput(f"checkpoint_ns must be a str, not {type(lane).__name__}")
+    return {"lane": lane, "key": str(key)}

@@ -1,0 +1,263 @@
+"""The checkpointer."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import Any, NoReturn, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from .._chain.writer import Append
+from .._engine import check_kind
+from .._errors import InvalidInput, NotFound, Unserializable
+from .._format import heads
+from .._maintenance.lifecycle import fork_run
+from .._opening import Location
+from .._secrets.langgraph_screen import Serialized
+from .._store import Store, open
+from . import _records, _removal
+from ._codec import to_field
+from ._listing import list_checkpoints
+from ._messages import MessageCache
+from ._records import thread_name
+from ._thread import config_of, open_thread
+
+# A strict serializer would load these as bare values, which the next save would store in clear.
+_SECRET_TYPES = [
+    ("casstore", "Secret"),
+    ("pydantic.types", "Secret"),
+    *(
+        (m, n)
+        for m in ("pydantic.types", "pydantic.v1.types")
+        for n in ("SecretStr", "SecretBytes")
+    ),
+]
+
+
+class CasstoreSaver(BaseCheckpointSaver[str]):
+    """Keeps each LangGraph thread as a run of that name, under the store's contract.
+
+    `store` is an open store, or a location to open. `close` closes it only in the second case.
+    """
+
+    def __init__(self, store: Store | Location, *, serde: SerializerProtocol | None = None) -> None:
+        super().__init__(serde=serde)
+        if isinstance(self.serde, JsonPlusSerializer):
+            self.serde = self.serde.with_msgpack_allowlist(_SECRET_TYPES)
+        self._owns_store = not isinstance(store, Store)
+        self.store = store if isinstance(store, Store) else open(store)
+        self._engine = self.store._engine
+        self._messages = MessageCache()
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        append, saved = self._checkpoint(config, checkpoint, metadata)
+        self._engine.writer.write(append)
+        return saved
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        if writes:
+            self._engine.writer.write(self._writes(config, writes, task_id, task_path))
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        thread_id, lane = _address(config)
+        wanted = get_checkpoint_id(config)
+        while thread := open_thread(self._engine, self.serde, thread_id):
+            with suppress(NotFound):  # gc got in between two reads
+                key = str(wanted) if wanted else thread.keyed.latest_key(lane)
+                found = None if key is None else thread.checkpoint(lane, key)
+                if wanted:
+                    return found and found._replace(config=config)
+                if found or key is None:
+                    return found
+        return None
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        scope = config.get("configurable", {}) if config else {}
+        before_key = get_checkpoint_id(before) if before else None
+        found = list_checkpoints(self._engine, self.serde, scope, filter, before_key)
+        return islice(found, None if limit is None else max(limit, 0))
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        thread_id, lane = _address(config)
+        if thread := open_thread(self._engine, self.serde, thread_id):
+            return thread.delta_history(lane, get_checkpoint_id(config), channels)
+        return {channel: {"writes": []} for channel in channels}
+
+    def delete_thread(self, thread_id: str) -> None:
+        _removal.delete_thread(self._engine, thread_name(thread_id))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        _removal.delete_for_runs(self._engine, set(map(str, _several(run_ids))))
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        source = heads.run_key(thread_name(source_thread_id))
+        if head := self._engine.reader(source).find_head():
+            check_kind(head, heads.LANGGRAPH)
+            fork_run(self._engine, source, thread_name(target_thread_id), None)
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        remove = {"keep_latest": _removal.keep_latest, "delete": _removal.delete_thread}
+        if strategy not in remove:
+            raise InvalidInput(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}")
+        for thread_id in _several(thread_ids):
+            remove[strategy](self._engine, thread_name(thread_id))
+
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        """Text that sorts with other savers' versions. No value is keyed by it, so it may recur."""
+        if isinstance(current, int | float):
+            return current + 1  # a thread that began with numbers
+        return f"{int(current.partition('.')[0]) + 1 if current else 1:032}"
+
+    def get_transcript(self, *, config: RunnableConfig, ref: Any) -> NoReturn:
+        raise Unserializable(_records.NO_TRANSCRIPTS)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        append, saved = self._checkpoint(config, checkpoint, metadata)
+        await self._commit(append)
+        return saved
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        if writes:
+            await self._commit(self._writes(config, writes, task_id, task_path))
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await asyncio.to_thread(self.get_tuple, config)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        found = self.list(config, filter=filter, before=before, limit=limit)
+        while checkpoint := await asyncio.to_thread(lambda: next(found, None)):
+            yield checkpoint
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await asyncio.to_thread(
+            self.get_delta_channel_history, config=config, channels=channels
+        )
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        key = heads.run_key(thread_name(thread_id))
+        await self._engine.in_order(key, partial(self.delete_thread, thread_id))
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await asyncio.to_thread(self.delete_for_runs, run_ids)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await asyncio.to_thread(self.copy_thread, source_thread_id, target_thread_id)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
+
+    async def aget_transcript(self, *, config: RunnableConfig, ref: Any) -> NoReturn:
+        self.get_transcript(config=config, ref=ref)
+
+    def close(self) -> None:
+        if self._owns_store:
+            self.store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    def _dump(self, value: Any) -> Serialized:
+        return to_field(*self._messages.dumps_typed(self.serde, value))
+
+    def _checkpoint(
+        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
+    ) -> tuple[Append, RunnableConfig]:
+        thread_id, lane = _address(config)
+        metadata = get_checkpoint_metadata(config, metadata)
+        parent = get_checkpoint_id(config)
+        record = _records.checkpoint_record(lane, parent, checkpoint, metadata, self._dump)
+        return self._append(thread_id, *record), config_of(thread_id, lane, checkpoint["id"])
+
+    def _writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
+    ) -> Append:
+        thread_id, lane = _address(config)
+        dumped = (
+            (WRITES_IDX_MAP.get(channel, index), channel, self._dump(value))
+            for index, (channel, value) in enumerate(writes)
+        )
+        key = config["configurable"]["checkpoint_id"]
+        return self._append(thread_id, *_records.writes_record(lane, key, task_id, path, dumped))
+
+    def _append(self, thread_id: Any, fields: _records.Fields, note: dict[str, Any]) -> Append:
+        draft = _records.draft(self._engine, fields, note)
+        return _records.append(self._engine, thread_name(thread_id), [draft])
+
+    async def _commit(self, append: Append) -> None:
+        await self._engine.in_order(append.key, lambda: self._engine.writer.write(append))
+
+
+def _address(config: RunnableConfig) -> tuple[Any, str]:
+    return config["configurable"]["thread_id"], config["configurable"].get("checkpoint_ns", "")
+
+
+def _several(ids: Sequence[str]) -> Sequence[str]:
+    if isinstance(ids, str):
+        raise InvalidInput("expected a list of ids, not one id")
+    return ids

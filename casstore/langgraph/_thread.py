@@ -1,0 +1,149 @@
+"""Reads a thread's checkpoints and writes back from its run."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    PendingWrite,
+    writes_sort_key,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from .._chain.keyed import KeyedReader
+from .._chain.segment import Manifest
+from .._engine import Engine, check_kind
+from .._errors import Corrupt, MissingKey, NotFound
+from .._format import heads
+from .._format.framing import parsing
+from .._secrets.layouts import langgraph as layout
+from ._codec import from_field
+from ._records import thread_name
+
+_METADATA_FIELDS = (layout.PROGRESS, layout.METADATA, layout.METADATA_WRITES)
+
+
+class _Write(NamedTuple):
+    order: tuple[str, str, int]
+    task_id: str
+    channel: str
+    entry: Manifest
+    field: str
+
+
+def config_of(thread_id: Any, lane: str, key: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread_id, "checkpoint_ns": lane, "checkpoint_id": key}}
+
+
+class Thread:
+    """A short-lived view. It raises `NotFound` for a thread, or a record, that is gone."""
+
+    def __init__(self, engine: Engine, serde: SerializerProtocol, thread_id: Any) -> None:
+        self._engine = engine
+        self._serde = serde
+        self._thread_id = thread_id
+        self._reader = engine.reader(heads.run_key(thread_name(thread_id)))
+        self.keyed = KeyedReader(self._reader)
+        check_kind(self._reader.head, heads.LANGGRAPH)
+
+    def checkpoint(
+        self, lane: str, key: str, wanted: Mapping[str, Any] | None = None
+    ) -> CheckpointTuple | None:
+        """None if there is no such checkpoint, or its metadata lacks what is `wanted`."""
+        step, entries = self.keyed.find(lane, key)
+        if step is None:
+            return None
+        names = step.names
+        metadata = _merged(self._load(step, [name for name in _METADATA_FIELDS if name in names]))
+        if wanted and any(metadata.get(name) != value for name, value in wanted.items()):
+            return None
+        values = self._load(step, [name for name in names if name not in _METADATA_FIELDS])
+        own = {name: values.pop(name) for name in layout.OWN_FIELDS if name in values}
+        parent = step.note.get("parent")
+        return CheckpointTuple(
+            config_of(self._thread_id, lane, key),
+            cast(Checkpoint, {**_merged(own), "channel_values": values}),
+            cast(CheckpointMetadata, metadata),
+            config_of(self._thread_id, lane, parent) if parent else None,
+            self._pending(_writes(entries)),
+        )
+
+    def delta_history(
+        self, lane: str, key: str | None, channels: Sequence[str]
+    ) -> dict[str, DeltaChannelHistory]:
+        history: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
+        remaining = set(channels)
+        key = key or self.keyed.latest_key(lane)
+        for step, entries in self._ancestors(lane, key) if key and channels else ():
+            writes = [write for write in _writes(entries) if write.channel in remaining]
+            for write in reversed(self._pending(writes)):
+                history[write[1]]["writes"].append(write)
+            for name, seed in self._load(step, remaining.intersection(step.names)).items():
+                history[name]["seed"] = seed
+                remaining.remove(name)
+            if not remaining:
+                break
+        for channel in history.values():
+            channel["writes"].reverse()
+        return history
+
+    def _ancestors(self, lane: str, key: str) -> Iterator[tuple[Manifest, list[Manifest]]]:
+        seen, step = {key}, self.keyed.find(lane, key).step
+        while step and (parent := step.note.get("parent")) and parent not in seen:
+            seen.add(parent)
+            step, entries = self.keyed.find(lane, parent)
+            if step:
+                yield step, entries
+            elif self.keyed.find(lane, key).step is None:
+                raise NotFound(f"checkpoint {key} was dropped while its history was being read")
+
+    def _pending(self, writes: Iterable[_Write]) -> list[PendingWrite]:
+        return [(w.task_id, w.channel, self._load(w.entry, [w.field])[w.field]) for w in writes]
+
+    def _load(self, manifest: Manifest, names: Iterable[str]) -> dict[str, Any]:
+        guard, head = self._engine.guard, self._reader.head
+        try:
+            stored = self._reader.load(manifest, names)
+        except Corrupt:
+            self._engine.forget(self._reader.key)
+            raise
+        values = {}
+        for name, data in stored.items():
+            guard.check(head, manifest, name, data)
+            try:
+                values[name] = from_field(data, self._serde, guard.unseal)
+            except MissingKey as error:
+                channel = layout.channel_of(manifest.note, name)
+                raise MissingKey(f"cannot read {channel!r} of {head.name!r}: {error}") from None
+        return values
+
+
+def open_thread(engine: Engine, serde: SerializerProtocol, thread_id: Any) -> Thread | None:
+    try:
+        return Thread(engine, serde, thread_id)
+    except NotFound:
+        return None
+
+
+def _merged(parts: Mapping[str, Any]) -> dict[str, Any]:
+    with parsing("a checkpoint"):
+        return {key: value for part in parts.values() for key, value in part.items()}
+
+
+def _writes(entries: Iterable[Manifest]) -> list[_Write]:
+    """Nothing is read before writing, so repeats are settled here."""
+    slots: dict[tuple[str, int], _Write] = {}
+    with parsing("a task's writes"):
+        for entry in entries:
+            task_id, task_path = entry.note["task"], entry.note["path"]
+            for field in entry.names:
+                number, _, channel = field.partition(":")
+                index = int(number)
+                if index < 0 or (task_id, index) not in slots:
+                    order = writes_sort_key(task_path, task_id, index)
+                    slots[task_id, index] = _Write(order, task_id, channel, entry, field)
+        return sorted(slots.values(), key=lambda write: write.order)
