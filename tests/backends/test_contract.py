@@ -4,7 +4,7 @@ import pytest
 
 from casstore.backends._lmdb import LmdbBackend
 from casstore.backends._postgres import PostgresBackend
-from casstore.testing._backend_contract import BackendContract
+from casstore.testing import BackendContract
 from tests.support import postgres
 
 

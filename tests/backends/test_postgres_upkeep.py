@@ -1,15 +1,16 @@
 """gc beside many writers, copying to and from LMDB, damage, and the tables' growth."""
 
 import multiprocessing
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from random import Random
 
 import pytest
 
 import casstore
-from casstore.backends import Change, Row
+from casstore.backends import Change, Conflict, Row
 from casstore.backends._postgres import PostgresBackend, sweep
+from tests.support import postgres
 
 WRITERS, STEPS = 16, 12
 DOCUMENTS = [Random(seed).randbytes(40_000) for seed in range(12)]
@@ -71,11 +72,31 @@ def test_sixteen_processes_and_a_gc_never_deadlock(postgres_server, url):
     assert b"deadlock" not in postgres_server.log.read_bytes()[logged:]
 
 
-@pytest.mark.parametrize("isolation", ["read\\ committed", "repeatable\\ read"])
-def test_a_batch_spares_a_chunk_that_is_named_while_it_waits(
-    postgres_server, schema, sql, monkeypatch, isolation
-):
-    url = postgres_server.url(schema, options=f"-c default_transaction_isolation={isolation}")
+@pytest.fixture(params=["read\\ committed", "repeatable\\ read"])
+def backend(request, postgres_server, schema):
+    url = postgres_server.url(schema, options=f"-c default_transaction_isolation={request.param}")
+    with closing(PostgresBackend(url)) as opened:
+        yield opened
+
+
+def until_blocked(future, sql):
+    while not (future.done() or sql("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall()):
+        wait([future], 0.001)
+
+
+def test_a_commit_in_flight_sees_what_a_batch_erased_ahead_of_it(backend, sql):
+    chunk = b"c" * 32
+    backend.commit((), {chunk: b"1"})
+    sql("BEGIN; SELECT pg_advisory_xact_lock(cas_lock_space(), -1); DELETE FROM cas_chunks")
+    with ThreadPoolExecutor(1) as executor:
+        change = Change(b"a", None, b"1", [Row(1, b"", (chunk,), b"")])
+        committing = executor.submit(backend.commit, [change], {})
+        until_blocked(committing, sql)
+        sql("COMMIT")
+    assert isinstance(committing.exception(), Conflict)
+
+
+def test_a_batch_spares_a_chunk_that_is_named_while_it_waits(backend, sql, monkeypatch):
     revived, dead = b"r" * 32, b"d" * 32
     erase = sweep.Sweep._erase
 
@@ -84,16 +105,14 @@ def test_a_batch_spares_a_chunk_that_is_named_while_it_waits(
             return erase(self, ids)
         with ThreadPoolExecutor(1) as executor, backend.exclusive(b"a"):
             erasing = executor.submit(erase, self, ids)
-            while not (erasing.done() or sql("SELECT FROM pg_locks WHERE NOT granted").fetchall()):
-                pass
+            until_blocked(erasing, sql)
             backend.commit([Change(b"a", None, b"1", [Row(1, b"", (revived,), b"")])], {})
         return erasing.result()
 
     monkeypatch.setattr(sweep.Sweep, "_erase", erase_behind_a_commit)
-    with closing(PostgresBackend(url)) as backend:
-        backend.commit((), {revived: b"1", dead: b"2"})
-        assert backend.sweep(lambda _, data: data) == 1
-        assert backend.chunks([revived, dead]) == {revived: b"1"}
+    backend.commit((), {revived: b"1", dead: b"2"})
+    assert backend.sweep(lambda _, data: data) == 1
+    assert backend.chunks([revived, dead]) == {revived: b"1"}
 
 
 def test_a_copy_in_both_directions_keeps_ids(tmp_path, url):
@@ -117,13 +136,31 @@ def test_a_copy_in_both_directions_keeps_ids(tmp_path, url):
         assert server.verify().ok and last.verify().ok
 
 
-def test_gc_leaves_no_row_of_a_deleted_run(url, sql):
-    with casstore.open(url) as store:
-        store.run("gone").save(state_of(0, 0))
-        store.delete("gone")
+def test_gc_and_vacuum_full_erase_a_run_from_the_data_files():
+    postgres.require("postgres")
+    random = Random("erasure")
+    name, small, large = random.randbytes(8).hex(), random.randbytes(500), random.randbytes(50_000)
+    canaries = [name.encode(), small[200:232], large[200:232]]
+    tables = "cas_heads, cas_rows, cas_chunks"
+
+    def readable():
+        admin.execute("CHECKPOINT")
+        files = (path.read_bytes() for path in server.data.glob("base/*/*"))
+        return {canary for data in files for canary in canaries if canary in data}
+
+    with (
+        postgres.Server(durable=False) as server,  # its own, so that there are few files to search
+        server.connect(postgres.ADMIN, options="-c search_path=s") as admin,
+        casstore.open(server.url("s")) as store,
+    ):
+        store.run(name).save({"small": small})
+        store.run(name).save({"large": large})
+        admin.execute(f"ANALYZE {tables}")
+        assert readable() == set(canaries)
+        store.delete(name)
         assert store.gc().swept_chunks > 0
-    counts = "SELECT (SELECT count(*) FROM cas_rows), (SELECT count(*) FROM cas_chunks)"
-    assert sql(counts).fetchone() == (0, 0)
+        admin.execute(f"VACUUM FULL {tables}")
+        assert readable() == set()
 
 
 def test_verify_finds_damage_and_other_runs_stay_readable(url, sql):

@@ -135,7 +135,7 @@ class Server(_Daemon):
             raise RuntimeError("PostgreSQL is not installed (Debian: apt-get install postgresql)")
         super().__init__()
         self._binaries = program.parent
-        self._data = self.directory / "data"
+        self.data = self.directory / "data"
         self._schemas = itertools.count()
         self._settings = {
             "listen_addresses": "",
@@ -154,7 +154,7 @@ class Server(_Daemon):
 
     def start(self) -> None:
         settings = [f"--{name}={value}" for name, value in self._settings.items()]
-        self._launch([self._binaries / "postgres", "-D", self._data, *settings], ADMIN, "postgres")
+        self._launch([self._binaries / "postgres", "-D", self.data, *settings], ADMIN, "postgres")
 
     def crash_and_restart(self) -> None:
         self.stop()
@@ -163,14 +163,14 @@ class Server(_Daemon):
     def _set_up(self) -> None:
         options = ["--no-sync", "--no-locale", "--encoding=UTF8", f"--username={ADMIN}"]
         subprocess.run(
-            [self._binaries / "initdb", "--auth=trust", *options, self._data],
+            [self._binaries / "initdb", "--auth=trust", *options, self.data],
             cwd=self.directory,
             stdout=subprocess.DEVNULL,
             check=True,
             **self._account,
         )
         # md5 only because SCRAM takes milliseconds for each of the tests' many connections.
-        (self._data / "pg_hba.conf").write_text(f"local all {ADMIN} trust\nlocal all all md5\n")
+        (self.data / "pg_hba.conf").write_text(f"local all {ADMIN} trust\nlocal all all md5\n")
         self.start()
         with self.connect(ADMIN, "postgres") as connection:
             connection.execute("SET password_encryption = md5")

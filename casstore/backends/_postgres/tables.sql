@@ -43,3 +43,8 @@ CREATE TABLE {schema}.cas_receipts (
     written timestamptz NOT NULL,
     applied boolean NOT NULL
 ) WITH (fillfactor = 50);
+
+-- ANALYZE would copy samples of these into the catalog, where they outlive their erasure.
+ALTER TABLE {schema}.cas_heads ALTER key SET STATISTICS 0, ALTER head SET STATISTICS 0;
+ALTER TABLE {schema}.cas_rows ALTER summary SET STATISTICS 0, ALTER data SET STATISTICS 0;
+ALTER TABLE {schema}.cas_chunks ALTER data SET STATISTICS 0;
