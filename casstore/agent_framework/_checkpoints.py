@@ -1,0 +1,199 @@
+"""Checkpoints as steps. Everything here blocks.
+
+A workflow is a run. A checkpoint's id is the key of its step, and has an alias that names the run.
+Each line of descent has a lane of its own, so that gc keeps the end of every one.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from agent_framework import WorkflowCheckpoint
+
+from .._chain.keyed import KeyedReader
+from .._chain.notes import Note, read_note
+from .._chain.reader import Reader, SequentialLoader, Values
+from .._chain.rewrite import drop_records
+from .._chain.segment import Manifest
+from .._chain.writer import Append, Draft
+from .._engine import Engine
+from .._errors import InvalidInput, NotFound
+from .._format.framing import parsing
+from .._format.heads import AGENT_FRAMEWORK, Head, alias_key, run_key
+from .._limits import check_name
+from .._values.encode import Encoder
+from ..backends import Change, Conflict
+from . import _objects
+from ._fields import join, split
+from ._index import Entry, Index
+
+_REMEMBERED_LANES = 4096
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def utc_time(timestamp: str) -> datetime:
+    """As in the framework, a time without a zone is in UTC."""
+    try:
+        time = datetime.fromisoformat(timestamp)
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (TypeError, ValueError, OverflowError):
+        raise InvalidInput("a checkpoint's timestamp must be ISO 8601 text") from None
+
+
+def rank_at(timestamp: str) -> str:
+    return utc_time(timestamp).replace(tzinfo=None).isoformat(timespec="microseconds")
+
+
+class Checkpoints:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        # By workflow and id, the lanes of checkpoints saved here that nothing has continued yet.
+        self._open_lanes: dict[tuple[str, str], str] = {}
+        self._lanes_lock = threading.Lock()
+
+    def capture(
+        self, checkpoint: WorkflowCheckpoint, *, keep_time: bool = False
+    ) -> Callable[[], str]:
+        """Encode the checkpoint now, and return what commits it and gives its id."""
+        fields = split(checkpoint)
+        workflow, parent = checkpoint.workflow_name, checkpoint.previous_checkpoint_id
+        check_name(workflow, "workflow name")
+        check_name(checkpoint.checkpoint_id, "checkpoint id", allow_empty=True)
+        note = {"key": checkpoint.checkpoint_id, "rank": rank_at(checkpoint.timestamp)}
+        if parent is not None:
+            check_name(parent, "previous checkpoint id", allow_empty=True)
+            note["parent"] = parent
+        draft = self._engine.guard.draft(
+            fields, note, is_step=True, kind=AGENT_FRAMEWORK, extra=_objects.lower
+        )
+        if keep_time:
+            since_epoch = utc_time(checkpoint.timestamp) - _EPOCH
+            draft = draft._replace(time=max(0, since_epoch // timedelta(microseconds=1)))
+        return lambda: self._commit(workflow, draft)
+
+    def _commit(self, workflow: str, draft: Draft) -> str:
+        engine, key, note = self._engine, run_key(workflow), read_note(draft.note)
+        checkpoint_id: str = note["key"]
+        earlier = self._workflow_of(checkpoint_id)
+        lane = self._lane(workflow, note, is_repeat=earlier == workflow)
+        draft = draft._replace(note=Encoder().encode({**note, "lane": lane}))
+        engine.writer.write(
+            Append(key, engine.editor(key, workflow, AGENT_FRAMEWORK), [draft]),
+            Append(alias_key(checkpoint_id), lambda _: Head(workflow), cache=False),
+        )
+        with self._lanes_lock:
+            self._open_lanes[workflow, checkpoint_id] = lane
+            if len(self._open_lanes) > _REMEMBERED_LANES:
+                del self._open_lanes[next(iter(self._open_lanes))]
+        if earlier is not None and earlier != workflow:
+            self._drop(earlier, checkpoint_id)
+        return checkpoint_id
+
+    def _lane(self, workflow: str, note: Note, *, is_repeat: bool) -> str:
+        lane = None
+        # gc knows that one step overwrote another only if both are in one lane.
+        if is_repeat and (found := self._find(workflow, note["key"])):
+            lane = found[1].note.get("lane")
+        elif "parent" in note:
+            with self._lanes_lock:
+                lane = self._open_lanes.pop((workflow, note["parent"]), None)
+            if lane is None and (found := self._find(workflow, note["parent"])):
+                index, parent = found
+                inherited = parent.note.get("lane", "")
+                with suppress(NotFound):
+                    if KeyedReader(index.reader).latest_key(inherited) == note["parent"]:
+                        lane = inherited
+        return lane or os.urandom(6).hex()
+
+    def load(self, checkpoint_id: str) -> WorkflowCheckpoint | None:
+        workflow = self._workflow_of(checkpoint_id)
+        if workflow is None:
+            return None
+        return self._load_one(workflow, lambda index: index.entry(checkpoint_id))
+
+    def latest(self, workflow: str) -> WorkflowCheckpoint | None:
+        return self._load_one(workflow, Index.latest)
+
+    def _load_one(
+        self, workflow: str, choose: Callable[[Index], Entry | None]
+    ) -> WorkflowCheckpoint | None:
+        while True:
+            with suppress(NotFound):  # dropped since it was chosen, so choose again
+                index = self._index(workflow)
+                if index is None or (entry := choose(index)) is None:
+                    return None
+                manifest = index.reader.at(entry.position)
+                if manifest.note == entry.note:
+                    return self._decode(index.reader, manifest, index.reader.load(manifest))
+
+    def load_all(self, workflow: str) -> list[WorkflowCheckpoint]:
+        loaded: dict[str, WorkflowCheckpoint] = {}
+        if index := self._index(workflow):
+            reader, loader = index.reader, SequentialLoader(index.reader)
+            with suppress(NotFound):  # the run was deleted meanwhile
+                for manifest in reader.scan(0, reader.head.last):
+                    with suppress(NotFound):  # or just this step
+                        values = loader.load(manifest)
+                        loaded[manifest.note["key"]] = self._decode(reader, manifest, values)
+        return list(loaded.values())
+
+    def ranks(self, workflow: str) -> dict[str, str]:
+        """Of each checkpoint, by id."""
+        with suppress(NotFound):
+            if index := self._index(workflow):
+                return {key: entry.note["rank"] for key, entry in index.entries().items()}
+        return {}
+
+    def delete(self, checkpoint_id: str) -> bool:
+        self._engine.require("write")
+        alias = self._engine.reader(alias_key(checkpoint_id))
+        if (head := alias.find_head()) is None:
+            return False
+        was_there = self._drop(head.name, checkpoint_id)
+        self._remove_unless_changed(alias)
+        return was_there
+
+    def _drop(self, workflow: str, checkpoint_id: str) -> bool:
+        reader = self._engine.reader(run_key(workflow))
+        dropped = drop_records(
+            self._engine.backend,
+            reader.key,
+            lambda head, items: {
+                item.position
+                for item in items
+                if head.kind == AGENT_FRAMEWORK and item.note.get("key") == checkpoint_id
+            },
+        )
+        self._engine.forget(reader.key)
+        if dropped and (head := reader.find_head()) and not head.steps:
+            self._remove_unless_changed(reader)
+        return bool(dropped)
+
+    def _remove_unless_changed(self, reader: Reader) -> None:
+        with suppress(Conflict):  # a save got in first
+            self._engine.backend.commit([Change(reader.key, reader.stored_head, None)], {})
+
+    def _workflow_of(self, checkpoint_id: str) -> str | None:
+        """Where the checkpoint was last saved. It may have been dropped since."""
+        alias = self._engine.reader(alias_key(checkpoint_id)).find_head()
+        return None if alias is None else alias.name
+
+    def _find(self, workflow: str, checkpoint_id: str) -> tuple[Index, Entry] | None:
+        with suppress(NotFound):
+            if (index := self._index(workflow)) and (entry := index.entry(checkpoint_id)):
+                return index, entry
+        return None
+
+    def _index(self, workflow: str) -> Index | None:
+        try:
+            index = Index(self._engine.reader(run_key(workflow)))
+        except NotFound:
+            return None
+        return index if index.reader.head.kind == AGENT_FRAMEWORK else None
+
+    def _decode(self, reader: Reader, manifest: Manifest, values: Values) -> WorkflowCheckpoint:
+        fields = self._engine.guard.open(reader.head, manifest, values, _objects.BUILDERS)
+        with parsing("a stored checkpoint"):
+            return join(fields)

@@ -1,0 +1,237 @@
+"""Splits a checkpoint into the framework's bookkeeping and one field for each value of the user's.
+
+A contract can then rule on every such value, and needs no entry for the rest. The bookkeeping is
+the checkpoint itself, with a field's name where a message's data was. `layouts/agent_framework.py`
+lists the names.
+"""
+
+import copy
+from collections import Counter
+from typing import Any
+
+from agent_framework import WorkflowCheckpoint, WorkflowEvent, WorkflowMessage
+
+from .._errors import Unserializable
+from .._secrets.layouts import agent_framework as layout
+from .._secrets.layouts.agent_framework import field_name, field_parts
+
+Fields = dict[str, Any]
+
+_HEADER = {
+    "workflow_name",
+    "graph_signature_hash",
+    "checkpoint_id",
+    "previous_checkpoint_id",
+    "timestamp",
+    "iteration_count",
+    "version",
+}
+_EXECUTOR_STATE, _EDGE_STATE = "_executor_state", "_edge_state"
+_COUNTERS_AND_IDS = ("_routed_workflow_run_kwargs", "_step_cache_auto_request_info_counts")
+_REQUESTS, _SUB_WORKFLOW = "pending_request_info_events", "sub_workflow_checkpoint"
+
+# A stock agent executor or orchestrator is known by the keys that it saves.
+_STOCK_EXECUTORS = (
+    {"cache", "full_conversation", "agent_session"},
+    {"conversation", "round_index", "orchestrator_name"},
+)
+_STOCK_BOOKKEEPING = {
+    *("round_index", "orchestrator_name", "terminated"),
+    *("pending_request_order", "_autonomous_mode_turns"),
+}
+_STOCK_CONVERSATION = {
+    *("cache", "full_conversation", "conversation", "agent_session", "session", "task"),
+    *("pending_agent_requests", "pending_responses_to_agent", "metadata"),
+    *("magentic_context", "task_ledger", "progress_ledger", "manager_state"),
+}
+
+
+def split(checkpoint: WorkflowCheckpoint) -> Fields:
+    fields: Fields = {}
+    return {layout.CHECKPOINT: _Splitter(fields, ()).checkpoint(checkpoint), **fields}
+
+
+def join(fields: Fields) -> WorkflowCheckpoint:
+    return _Joiner(fields, ()).checkpoint(fields[layout.CHECKPOINT])
+
+
+class _Splitter:
+    """Each method moves the user's values into `fields`, and returns what is left."""
+
+    def __init__(self, fields: Fields, prefix: tuple[str, ...]) -> None:
+        self._fields = fields
+        self._prefix = prefix
+        self._counts: Counter[tuple[str, str]] = Counter()
+
+    def checkpoint(self, checkpoint: WorkflowCheckpoint) -> dict[str, Any]:
+        if type(checkpoint) is not WorkflowCheckpoint:
+            raise Unserializable(f"expected a WorkflowCheckpoint, not {type(checkpoint).__name__}")
+        rest: dict[str, Any] = {}
+        for name, value in checkpoint.to_dict().items():
+            if name in _HEADER:
+                rest[name] = value
+            elif name == "messages":
+                rest[name] = self._mailboxes(_expect_dict_of(list, value, name))
+            elif name == _REQUESTS:
+                events = _expect_dict_of(object, value, name)
+                rest[name] = {key: self._request(event) for key, event in events.items()}
+            elif name == "state":
+                rest[name] = self._state(_expect_dict_of(object, value, name))
+            elif not (name == "metadata" and _is_empty(value, dict)):
+                self._lift(value, name)
+        return rest
+
+    def _state(self, state: dict[str, Any]) -> list[list[Any]]:
+        """The place, key and value of each item that stays."""
+        rest = []
+        for place, (key, value) in enumerate(state.items()):
+            if key == _EXECUTOR_STATE and _are_executor_states(value):
+                value = {owner: self._executor(owner, saved) for owner, saved in value.items()}
+            elif key == _EDGE_STATE and _are_edge_states(value):
+                value = {e: {"buffer": self._mailboxes(s["buffer"])} for e, s in value.items()}
+            elif not _is_bookkeeping(key, value):
+                self._lift(value, layout.STATE, key)
+                continue
+            rest.append([place, key, value])
+        return rest
+
+    def _executor(self, owner: str, saved: dict[str, Any]) -> dict[str, Any]:
+        is_stock = any(keys <= saved.keys() for keys in _STOCK_EXECUTORS)
+        rest = {}
+        for key, value in saved.items():
+            if key == _SUB_WORKFLOW and type(value) is WorkflowCheckpoint:
+                inner = _Splitter(self._fields, (*self._prefix, layout.SUB, owner))
+                rest[key] = inner.checkpoint(value)
+            elif is_stock and key in _STOCK_BOOKKEEPING:
+                rest[key] = value
+            elif not (is_stock and key in _STOCK_CONVERSATION):
+                self._lift(value, layout.EXECUTORS, owner, key)
+            elif _is_empty(value, list) or _is_empty(value, dict):
+                rest[key] = value
+            else:
+                self._lift(value, layout.CONVERSATION, owner, key)
+        return rest
+
+    def _mailboxes(self, messages: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        return {sender: [self._message(sender, m) for m in box] for sender, box in messages.items()}
+
+    def _message(self, sender: str, message: Any) -> Any:
+        if type(message) is not WorkflowMessage:
+            return self._lift_next(message, layout.MESSAGES, sender)
+        rest: Any = copy.copy(message)
+        rest.data = self._lift_next(message.data, layout.MESSAGES, sender)
+        if message.original_request_info_event is not None:
+            rest.original_request_info_event = self._request(message.original_request_info_event)
+        if any(context.keys() - {"traceparent"} for context in message.trace_contexts or ()):
+            rest.trace_contexts = self._lift_next(message.trace_contexts, layout.TRACING, sender)
+        return rest
+
+    def _request(self, event: Any) -> Any:
+        if type(event) is not WorkflowEvent or event.type != "request_info":
+            return self._lift_next(event, layout.REQUESTS, "unknown")
+        rest = copy.copy(event)
+        rest.data = self._lift_next(event.data, layout.REQUESTS, event.source_executor_id)
+        return rest
+
+    def _lift_next(self, value: Any, section: str, sender: str) -> str:
+        number = self._counts[section, sender]
+        self._counts[section, sender] += 1
+        return self._lift(value, section, sender, str(number))
+
+    def _lift(self, value: Any, *parts: str) -> str:
+        name = field_name(*self._prefix, *parts)
+        self._fields[name] = value
+        return name
+
+
+class _Joiner:
+    """A field may be missing, since a contract can drop it."""
+
+    def __init__(self, fields: Fields, prefix: tuple[str, ...]) -> None:
+        self._fields = fields
+        self._prefix = prefix
+
+    def checkpoint(self, rest: dict[str, Any]) -> WorkflowCheckpoint:
+        state: list[tuple[str, Any]] = []
+        executors: dict[str, dict[str, Any]] = {}
+        for name, value in self._fields.items():
+            parts = field_parts(name)
+            if name == layout.CHECKPOINT or tuple(parts[: len(self._prefix)]) != self._prefix:
+                continue
+            match parts[len(self._prefix) :]:
+                case [layout.STATE, key]:
+                    state.append((key, value))
+                case [layout.EXECUTORS | layout.CONVERSATION, owner, key]:
+                    executors.setdefault(owner, {})[key] = value
+                case [attribute]:
+                    rest[attribute] = value
+        for place, key, value in rest["state"]:
+            if key == _EXECUTOR_STATE:
+                value = {o: self._executor(o, s) | executors.get(o, {}) for o, s in value.items()}
+            elif key == _EDGE_STATE:
+                value = {e: {"buffer": self._mailboxes(s["buffer"])} for e, s in value.items()}
+            state.insert(place, (key, value))
+        rest["state"] = dict(state)
+        rest["messages"] = self._mailboxes(rest["messages"])
+        requests = {key: self._request(event) for key, event in rest[_REQUESTS].items()}
+        rest[_REQUESTS] = {key: event for key, event in requests.items() if event is not None}
+        return WorkflowCheckpoint.from_dict(rest)
+
+    def _executor(self, owner: str, rest: dict[str, Any]) -> dict[str, Any]:
+        if _SUB_WORKFLOW in rest:
+            inner = _Joiner(self._fields, (*self._prefix, layout.SUB, owner))
+            rest[_SUB_WORKFLOW] = inner.checkpoint(rest[_SUB_WORKFLOW])
+        return rest
+
+    def _mailboxes(self, rest: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        return {
+            sender: [self._message(m) for m in box if getattr(m, "data", m) in self._fields]
+            for sender, box in rest.items()
+        }
+
+    def _message(self, rest: Any) -> Any:
+        if type(rest) is str:
+            return self._fields[rest]
+        rest.data = self._fields[rest.data]
+        if rest.original_request_info_event is not None:
+            rest.original_request_info_event = self._request(rest.original_request_info_event)
+        if type(rest.trace_contexts) is str:
+            rest.trace_contexts = self._fields.get(rest.trace_contexts)
+        return rest
+
+    def _request(self, rest: Any) -> Any:
+        if type(rest) is str:
+            return self._fields.get(rest)
+        rest.data = self._fields.get(rest.data)
+        return rest
+
+
+def _is_bookkeeping(key: str, value: Any) -> bool:
+    is_unused = value is None or _is_empty(value, dict)
+    return key in _COUNTERS_AND_IDS or (key in layout.RESERVED_PATHS and is_unused)
+
+
+def _are_executor_states(value: Any) -> bool:
+    return _is_dict_of(dict, value) and all(_is_dict_of(object, saved) for saved in value.values())
+
+
+def _are_edge_states(value: Any) -> bool:
+    return _is_dict_of(dict, value) and all(
+        list(edge) == ["buffer"] and _is_dict_of(list, edge["buffer"]) for edge in value.values()
+    )
+
+
+def _is_dict_of(kind: type, value: Any) -> bool:
+    return type(value) is dict and all(
+        type(key) is str and kind in (object, type(item)) for key, item in value.items()
+    )
+
+
+def _is_empty(value: Any, kind: type) -> bool:
+    return type(value) is kind and not value
+
+
+def _expect_dict_of(kind: type, value: Any, name: str) -> Any:
+    if not _is_dict_of(kind, value):
+        raise Unserializable(f"a checkpoint's {name} must be a dict from str to {kind.__name__}")
+    return value

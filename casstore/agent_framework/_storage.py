@@ -1,0 +1,76 @@
+"""The framework's `CheckpointStorage` protocol."""
+
+import asyncio
+import logging
+import os
+from typing import Self
+
+from agent_framework import WorkflowCheckpoint
+from agent_framework.exceptions import WorkflowCheckpointException
+
+from .._errors import Error, NotFound
+from .._format.heads import run_key
+from .._store import Store, open
+from ._checkpoints import Checkpoints
+
+_logger = logging.getLogger("casstore.agent_framework")
+
+
+class _NoCheckpoint(NotFound, WorkflowCheckpointException):
+    pass
+
+
+class CasstoreCheckpointStorage:
+    """Keeps each workflow's checkpoints as the steps of a run with the workflow's name.
+
+    Takes an open store, whose contract and key then apply, or a directory or URL to open.
+    """
+
+    def __init__(self, store: Store | str | os.PathLike[str]) -> None:
+        self._owns_store = not isinstance(store, Store)
+        self._store = store if isinstance(store, Store) else open(store)
+        self._checkpoints = Checkpoints(self._store._engine)
+
+    async def save(self, checkpoint: WorkflowCheckpoint) -> str:
+        """Durable on return. The checkpoint is captured before anything is awaited."""
+        try:
+            commit = self._checkpoints.capture(checkpoint)
+            return await self._store._engine.in_order(run_key(checkpoint.workflow_name), commit)
+        except Error as error:
+            # A graph workflow catches this and carries on, with nothing to resume from.
+            name = getattr(checkpoint, "workflow_name", None)
+            _logger.error("A checkpoint of workflow %r was NOT saved: %s", name, error)
+            raise
+
+    async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
+        checkpoint = await asyncio.to_thread(self._checkpoints.load, checkpoint_id)
+        if checkpoint is None:
+            raise _NoCheckpoint(f"No checkpoint found with ID {checkpoint_id}")
+        return checkpoint
+
+    async def list_checkpoints(self, *, workflow_name: str) -> list[WorkflowCheckpoint]:
+        """In the order in which they were first saved."""
+        return await asyncio.to_thread(self._checkpoints.load_all, workflow_name)
+
+    async def list_checkpoint_ids(self, *, workflow_name: str) -> list[str]:
+        """In the order in which they were first saved. This decodes no state."""
+        return list(await asyncio.to_thread(self._checkpoints.ranks, workflow_name))
+
+    async def get_latest(self, *, workflow_name: str) -> WorkflowCheckpoint | None:
+        """If the latest cannot be read, this raises; it never returns an older one."""
+        return await asyncio.to_thread(self._checkpoints.latest, workflow_name)
+
+    async def delete(self, checkpoint_id: str) -> bool:
+        """The checkpoint's bytes are erased by the next `gc`."""
+        return await asyncio.to_thread(self._checkpoints.delete, checkpoint_id)
+
+    def close(self) -> None:
+        """Close the store, if this object opened it."""
+        if self._owns_store:
+            self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
