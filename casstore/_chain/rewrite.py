@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from .._errors import Corrupt, NotFound, StorageError
 from .._format import positions
@@ -16,6 +16,8 @@ from .reader import Reader, SequentialLoader
 from .segment import Manifest
 from .tail import Tail
 from .writer import OPTIMISTIC_ATTEMPTS, change_to
+
+T = TypeVar("T")
 
 _ATTEMPTS = 3
 _DEPENDENCIES = {"needs", "open"}  # the parts of a note that point at earlier records
@@ -44,8 +46,9 @@ Choose = Callable[[Head, Sequence[Item]], set[int]]  # returns the positions to 
 
 
 def list_items(reader: Reader) -> tuple[Head, list[Item]]:
-    head = reader.read_head()
-    return head, [Item.of(manifest) for manifest in reader.scan(0, head.last)]
+    return between_rewrites(
+        reader, lambda head: (head, [Item.of(manifest) for manifest in reader.scan(0, head.last)])
+    )
 
 
 def drop_records(backend: Backend, key: bytes, choose: Choose) -> list[Item]:
@@ -61,6 +64,20 @@ def drop_records(backend: Backend, key: bytes, choose: Choose) -> list[Item]:
             if reader.find_head() is None:
                 return []
     raise StorageError("a run kept changing while its records were being dropped")
+
+
+def between_rewrites(reader: Reader, read: Callable[[Head], T]) -> T:
+    """Read a whole run, and start again if gc dropped some of it meanwhile."""
+    while True:
+        head = reader.read_head()
+        try:
+            result = read(head)
+        except NotFound:
+            if reader.read_head().epoch == head.epoch:
+                raise
+        else:
+            if reader.head.epoch == head.epoch:
+                return result
 
 
 def composer_before(reader: Reader, stop: int) -> Composer:

@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from blake3 import blake3
 
 from .._chain.reader import Reader, SequentialLoader, stored_heads
+from .._chain.rewrite import between_rewrites
 from .._chain.segment import Manifest
 from .._engine import Engine
 from .._errors import InvalidInput, NotFound
 from .._format import heads, positions
 from .._format.framing import parsing, utf8
+from .._format.heads import Head
 from .._reports import AuditReport, Finding
 from .._secrets.contract import Contract
 from .._secrets.guard import Guard
@@ -45,7 +48,7 @@ def audit(
             guard = Guard(contract, None) if contract else engine.guard.under(head.contract)
             rules.update(_rules_of(guard.contract))
             if key != heads.effect_key(head.family, b""):  # the salt is casstore's own
-                auditor.run(reader, guard, tick)
+                between_rewrites(reader, partial(auditor.run, reader, guard, tick))
     return AuditReport(
         auditor.records,
         [auditor.masked(path) for path in _generalized(auditor.clear)],
@@ -77,8 +80,8 @@ class _Auditor:
         self._seen: set[tuple[Cursor, Spelled, bytes]] = set()
         self._run = self._where = ""
 
-    def run(self, reader: Reader, guard: Guard, tick: Callable[[], None]) -> None:
-        head, loader = reader.head, SequentialLoader(reader)
+    def run(self, reader: Reader, guard: Guard, tick: Callable[[], None], head: Head) -> None:
+        loader = SequentialLoader(reader)
         self._run, self._where = self.masked(head.name), "its name"
         self._seen.clear()
         self._search(utf8(head.name), ())

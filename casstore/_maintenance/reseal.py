@@ -23,10 +23,9 @@ from .._values.tree import Encoded, read_tree
 
 
 def resealed(
-    reader: Reader, source: Guard, target: Guard, sink: ChunkSink
+    reader: Reader, head: Head, source: Guard, target: Guard, sink: ChunkSink
 ) -> tuple[Head, list[Row]]:
     """Step numbers and times stay. Ids change, since they cover the stored bytes."""
-    head = reader.read_head()
     if not target.contract._encoded:
         target = target.under(head.contract)
     composer, loader = Composer(Tail(0, 0), TIGHT_LEVEL), SequentialLoader(reader)

@@ -9,7 +9,7 @@ import ormsgpack
 from .._chain.chunk_io import ChunkSink
 from .._chain.notes import read_note
 from .._chain.reader import Reader, SequentialLoader, stored_heads
-from .._chain.rewrite import composer_before, copy_record
+from .._chain.rewrite import between_rewrites, composer_before, copy_record
 from .._chain.writer import change_to
 from .._engine import Engine
 from .._errors import AlreadyExists, Corrupt, InvalidInput, NotFound, StorageError
@@ -211,12 +211,18 @@ class _Copier:
 
     def _change_for(self, key: bytes) -> tuple[Head, Change]:
         self._tick()
-        ours, theirs = self._source.reader(key), self._target.reader(key)
-        head, existing = ours.read_head(), theirs.find_head()
+        ours = self._source.reader(key)
+        return between_rewrites(ours, lambda head: self._change_from(ours, head))
+
+    def _change_from(self, ours: Reader, head: Head) -> tuple[Head, Change]:
+        key, theirs = ours.key, self._target.reader(ours.key)
+        existing = theirs.find_head()
         rewrites = self._reseal or self._is_outside_contract(head)
         if existing is None:
             if rewrites:
-                head, rows = resealed(ours, self._source.guard, self._target.guard, self._sink)
+                head, rows = resealed(
+                    ours, head, self._source.guard, self._target.guard, self._sink
+                )
             else:
                 head, rows = whole_run(ours, self._send_missing)
             return head, change_to(key, None, head._replace(copied=head.clock))._replace(rows=rows)

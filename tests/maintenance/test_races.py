@@ -1,0 +1,162 @@
+"""Another handle commits between each two backend calls of gc, a restore, a fork or a copy."""
+
+import itertools
+import random
+
+import pytest
+
+import casstore
+from casstore._chain import tail
+from tests.support.spying import Interrupted
+
+BLOBS = [random.Random(seed).randbytes(20_000) for seed in range(4)]
+
+
+@pytest.fixture(autouse=True)
+def short_segments(monkeypatch):
+    monkeypatch.setattr(tail, "_MAX_RECORDS", 1)
+
+
+def state(step):
+    return {"blob": BLOBS[step // 3 % 3], "log": [f"{n} " * 200 for n in range(step + 1)]}
+
+
+def prepare(store):
+    for step in range(6):
+        store.run("job").save(state(step))
+    store.run("doomed").save({"blob": BLOBS[3]})
+    store.delete("doomed")
+
+
+def at_every_point(new_location, interrupted, action):
+    """Yields the other handle and the outcome, once for each point of interruption."""
+    for at in itertools.count(1):
+        location = new_location()
+        with casstore.open(location) as other:
+            prepare(other)
+            backend = Interrupted(location, lambda other=other: action(other), at=-1)
+            with casstore.open(backend) as store:
+                backend.calls, backend._at = 0, at
+                outcome = interrupted(store)
+                calls = backend.calls
+            if calls < at:
+                assert at > 2
+                return
+            yield other, outcome
+            assert other.verify().ok
+
+
+def check_job(store, latest):
+    run = store.run("job")
+    assert run.restore() == state(latest)
+    for snapshot in run.history():
+        assert run.restore(snapshot.step) == state(snapshot.step)
+
+
+def thin(store):
+    return store.gc(keep_last=2)
+
+
+def test_gc_beside_a_save(new_location):
+    for other, _ in at_every_point(new_location, thin, lambda o: o.run("job").save(state(6))):
+        check_job(other, 6)
+        assert other.run("job").restore(5) == state(5)
+
+
+def test_gc_beside_a_save_of_content_that_it_is_sweeping(new_location):
+    revived = {"deleted": BLOBS[3], "dropped": BLOBS[0]}
+    for other, _ in at_every_point(new_location, thin, lambda o: o.run("new").save(revived)):
+        assert other.run("new").restore() == revived
+
+
+def test_gc_beside_a_fork_whose_origin_is_then_deleted(new_location):
+    def action(other):
+        other.run("job").fork("fork")
+        other.delete("job")
+
+    for other, _ in at_every_point(new_location, thin, action):
+        assert [run.name for run in other.runs()] == ["fork"]
+        assert other.run("fork").restore() == state(5)
+
+
+def test_gc_beside_a_run_that_is_deleted_and_made_anew(new_location):
+    def action(other):
+        other.delete("job")
+        other.run("job").save({"anew": True})
+
+    for other, _ in at_every_point(new_location, thin, action):
+        assert other.run("job").restore(0) == other.run("job").restore() == {"anew": True}
+
+
+def test_an_idle_run_that_wakes_up_is_not_removed_with_its_new_step(new_location):
+    for other, _ in at_every_point(
+        new_location, lambda store: store.gc(idle=0), lambda o: o.run("job").save({"awake": 1})
+    ):
+        assert other.run("job").restore() == {"awake": 1}
+
+
+def test_gc_finishes_beside_a_writer_that_always_gets_in_first(location):
+    with casstore.open(location) as other:
+        prepare(other)
+        numbers = itertools.count(6)
+        backend = Interrupted(location, lambda: other.run("job").save(state(next(numbers))))
+        with casstore.open(backend) as store:
+            assert 0 in store.gc(keep_last=2).dropped_steps["job"]
+        check_job(other, next(numbers) - 1)
+
+
+def thin_to_one(other):
+    other.gc(keep_last=1)
+
+
+def test_a_restore_beside_gc(new_location):
+    for _, restored in at_every_point(new_location, lambda s: s.run("job").restore(), thin_to_one):
+        assert restored == state(5)
+
+
+def test_a_restore_of_a_step_that_gc_drops_finds_it_or_finds_it_gone(new_location):
+    def restore(store):
+        try:
+            return store.run("job").restore(1)
+        except casstore.NotFound:
+            return None
+
+    outcomes = [outcome for _, outcome in at_every_point(new_location, restore, thin_to_one)]
+    assert all(outcome in (None, state(1)) for outcome in outcomes)
+
+
+def test_a_save_beside_gc(new_location):
+    for other, _ in at_every_point(
+        new_location, lambda s: s.run("job").save(state(6)), thin_to_one
+    ):
+        check_job(other, 6)
+
+
+def test_a_fork_beside_gc(new_location):
+    for other, _ in at_every_point(new_location, lambda s: s.run("job").fork("fork"), thin_to_one):
+        assert other.run("fork").restore() == state(5)
+
+
+def test_verify_beside_gc(new_location):
+    for _, report in at_every_point(new_location, lambda store: store.verify(), thin_to_one):
+        assert report.damage == []
+
+
+@pytest.mark.parametrize("reseal", [False, True])
+def test_a_copy_beside_a_save_and_gc(reseal, new_location, tmp_path):
+    targets = (tmp_path / f"target-{number}" for number in itertools.count())
+
+    def copy(store):
+        with casstore.open(path := next(targets)) as target:
+            store.copy(target, reseal=reseal)
+        return path
+
+    def action(other):
+        other.run("job").save(state(6))
+        thin_to_one(other)
+
+    for _, path in at_every_point(new_location, copy, action):
+        with casstore.open(path) as target:
+            assert target.verify().ok
+            check_job(target, list(target.run("job").history())[-1].step)
+            assert target.run("job").restore() in (state(5), state(6))

@@ -1,0 +1,94 @@
+"""Damage is found, named, and kept from spreading."""
+
+import random
+
+import pytest
+
+import casstore
+from bench.bit_flips import flip_bits
+from bench.soak import soak
+from casstore._format.heads import run_key
+
+SOURCE = random.Random(0)
+EARLY, LATE, OTHER = (SOURCE.randbytes(30_000) for _ in range(3))
+
+
+def flip_inside(path, needle):
+    data = bytearray((path / "data.mdb").read_bytes())
+    at = data.index(needle)
+    while at >= 0:  # stale copies of a page may come first
+        data[at + len(needle) // 2] ^= 1
+        at = data.find(needle, at)
+    with (path / "data.mdb").open("r+b") as file:
+        file.write(data)
+
+
+@pytest.fixture
+def filled(store):
+    for step in range(6):
+        store.run("hurt").save({"blob": EARLY if step in (1, 2) else LATE, "step": step})
+    store.run("whole").save({"blob": OTHER})
+    return store
+
+
+def test_a_sound_store(filled):
+    report = filled.verify()
+    assert (report.ok, report.runs, report.steps, report.damage) == (True, 2, 7, [])
+
+
+def test_a_damaged_chunk_names_its_steps_and_spares_the_rest(filled, path, tmp_path):
+    flip_inside(path, EARLY[100:140])
+    [damage] = filled.verify().damage
+    assert (damage.run, damage.steps) == ("hurt", [1, 2])
+    with pytest.raises(casstore.Corrupt, match=r"'hurt'.*step 2"):
+        filled.run("hurt").restore(2)
+    assert filled.run("hurt").restore(3)["blob"] == LATE
+    with casstore.open(tmp_path / "rescue") as rescue:
+        with pytest.raises(casstore.Corrupt, match=r"'hurt'.*the other 1 runs were copied"):
+            filled.copy(rescue)
+        assert [run.name for run in rescue.runs()] == ["whole"]
+        assert rescue.run("whole").restore() == {"blob": OTHER}
+
+
+def test_saving_the_same_content_heals_a_chunk(filled, path):
+    flip_inside(path, EARLY[100:140])
+    filled.run("again").save({"blob": EARLY})
+    assert filled.run("again").restore() == {"blob": EARLY}
+    assert filled.verify().ok
+
+
+def test_a_damaged_row_is_an_error_and_never_an_older_step(filled, path):
+    _, rows = filled._engine.backend.read(run_key("hurt"), None, 1)
+    flip_inside(path, rows[4].data)
+    [damage] = filled.verify().damage
+    assert (damage.run, damage.steps) == ("hurt", [4, 5])
+    with pytest.raises(casstore.Corrupt):
+        filled.run("hurt").restore()
+    assert filled.run("hurt").restore(3)["step"] == 3
+    assert filled.run("hurt").fork("rescued", at=3).restore()["step"] == 3
+
+
+@pytest.mark.parametrize("what", ["chunk", "row", "head"])
+def test_gc_stops_at_damage_until_the_run_is_deleted(what, filled, path):
+    head, rows = filled._engine.backend.read(run_key("hurt"), None, 1)
+    flip_inside(path, {"chunk": EARLY[100:140], "row": rows[2].data, "head": head}[what])
+    with pytest.raises(casstore.Corrupt, match="casstore verify"):
+        filled.gc()
+    assert [damage.run for damage in filled.verify().damage] == ["hurt"]
+    assert [run.name for run in filled.runs()] == ["hurt", "whole"]
+    filled.delete("hurt")
+    filled.gc()
+    assert filled.verify().ok
+    assert filled.run("whole").restore() == {"blob": OTHER}
+
+
+def test_flipped_bits_never_give_a_wrong_or_older_state(tmp_path):
+    outcomes = flip_bits(tmp_path, flips=60, seed=1)
+    assert outcomes.keys() <= {"right", "casstore error", "crash inside LMDB"}
+    assert outcomes["casstore error"] > 5
+
+
+def test_killing_writers_and_gc_loses_no_acknowledged_step(location, tmp_path):
+    outcome = soak(location, tmp_path, kills=20, seed=1)
+    assert outcome.problems == []
+    assert outcome.acknowledged > 20
