@@ -6,7 +6,7 @@ Each line of descent has a lane of its own, so that gc keeps the end of every on
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -19,7 +19,7 @@ from .._chain.rewrite import drop_records
 from .._chain.segment import Manifest
 from .._chain.writer import Append, Draft
 from .._engine import Engine
-from .._errors import InvalidInput, NotFound
+from .._errors import Corrupt, InvalidInput, NotFound
 from .._format.framing import parsing
 from .._format.heads import AGENT_FRAMEWORK, Head, alias_key, run_key
 from .._limits import check_name
@@ -92,20 +92,26 @@ class Checkpoints:
         return checkpoint_id
 
     def _lane(self, workflow: str, note: Note, *, is_repeat: bool) -> str:
-        lane = None
-        # gc knows that one step overwrote another only if both are in one lane.
-        if is_repeat and (found := self._find(workflow, note["key"])):
-            lane = found[1].note.get("lane")
-        elif "parent" in note:
-            with self._lanes_lock:
-                lane = self._open_lanes.pop((workflow, note["parent"]), None)
-            if lane is None and (found := self._find(workflow, note["parent"])):
-                index, parent = found
-                inherited = parent.note.get("lane", "")
-                with suppress(NotFound):
-                    if KeyedReader(index.reader).latest_key(inherited) == note["parent"]:
-                        lane = inherited
-        return lane or os.urandom(6).hex()
+        # A new lane only makes gc keep more, so a damaged run can still be added to.
+        with suppress(NotFound, Corrupt):
+            # gc knows that one step overwrote another only if both are in one lane.
+            if is_repeat and (lane := self._stored_lane(workflow, note["key"])):
+                return lane
+            if "parent" in note and (lane := self._lane_ending_at(workflow, note["parent"])):
+                return lane
+        return os.urandom(6).hex()
+
+    def _lane_ending_at(self, workflow: str, checkpoint_id: str) -> str | None:
+        with self._lanes_lock:
+            lane = self._open_lanes.pop((workflow, checkpoint_id), None)
+        if lane is None and (lane := self._stored_lane(workflow, checkpoint_id)):
+            last = KeyedReader(self._engine.reader(run_key(workflow))).latest_key(lane)
+            return lane if last == checkpoint_id else None
+        return lane
+
+    def _stored_lane(self, workflow: str, checkpoint_id: str) -> str | None:
+        entry = self._index(workflow).entry(checkpoint_id)
+        return None if entry is None else entry.note.get("lane")
 
     def load(self, checkpoint_id: str) -> WorkflowCheckpoint | None:
         workflow = self._workflow_of(checkpoint_id)
@@ -120,31 +126,41 @@ class Checkpoints:
         self, workflow: str, choose: Callable[[Index], Entry | None]
     ) -> WorkflowCheckpoint | None:
         while True:
-            with suppress(NotFound):  # dropped since it was chosen, so choose again
+            try:
                 index = self._index(workflow)
-                if index is None or (entry := choose(index)) is None:
-                    return None
+                entry = choose(index)
+            except NotFound:
+                return None
+            if entry is None:
+                return None
+            try:
                 manifest = index.reader.at(entry.position)
-                if manifest.note == entry.note:
-                    return self._decode(index.reader, manifest, index.reader.load(manifest))
+                values = index.reader.load(manifest)
+            except NotFound:
+                continue  # it was dropped since it was chosen
+            if manifest.note == entry.note:  # or else the run was deleted and made anew
+                return self._decode(index.reader, manifest, values)
 
     def load_all(self, workflow: str) -> list[WorkflowCheckpoint]:
-        loaded: dict[str, WorkflowCheckpoint] = {}
-        if index := self._index(workflow):
-            reader, loader = index.reader, SequentialLoader(index.reader)
-            with suppress(NotFound):  # the run was deleted meanwhile
-                for manifest in reader.scan(0, reader.head.last):
-                    with suppress(NotFound):  # or just this step
-                        values = loader.load(manifest)
-                        loaded[manifest.note["key"]] = self._decode(reader, manifest, values)
-        return list(loaded.values())
+        loaded = (self._decode(*step) for step in self._steps(workflow))
+        return list({checkpoint.checkpoint_id: checkpoint for checkpoint in loaded}.values())
+
+    def _steps(self, workflow: str) -> Iterator[tuple[Reader, Manifest, Values]]:
+        """Passes over what is deleted meanwhile."""
+        with suppress(NotFound):
+            reader = self._index(workflow).reader
+            loader = SequentialLoader(reader)
+            for manifest in reader.scan(0, reader.head.last):
+                with suppress(NotFound):
+                    yield reader, manifest, loader.load(manifest)
 
     def ranks(self, workflow: str) -> dict[str, str]:
         """Of each checkpoint, by id."""
-        with suppress(NotFound):
-            if index := self._index(workflow):
-                return {key: entry.note["rank"] for key, entry in index.entries().items()}
-        return {}
+        try:
+            entries = self._index(workflow).entries()
+        except NotFound:
+            return {}
+        return {key: entry.note["rank"] for key, entry in entries.items()}
 
     def delete(self, checkpoint_id: str) -> bool:
         self._engine.require("write")
@@ -180,18 +196,11 @@ class Checkpoints:
         alias = self._engine.reader(alias_key(checkpoint_id)).find_head()
         return None if alias is None else alias.name
 
-    def _find(self, workflow: str, checkpoint_id: str) -> tuple[Index, Entry] | None:
-        with suppress(NotFound):
-            if (index := self._index(workflow)) and (entry := index.entry(checkpoint_id)):
-                return index, entry
-        return None
-
-    def _index(self, workflow: str) -> Index | None:
-        try:
-            index = Index(self._engine.reader(run_key(workflow)))
-        except NotFound:
-            return None
-        return index if index.reader.head.kind == AGENT_FRAMEWORK else None
+    def _index(self, workflow: str) -> Index:
+        index = Index(self._engine.reader(run_key(workflow)))
+        if index.reader.head.kind != AGENT_FRAMEWORK:
+            raise NotFound(f"run {workflow!r} is not a workflow")
+        return index
 
     def _decode(self, reader: Reader, manifest: Manifest, values: Values) -> WorkflowCheckpoint:
         fields = self._engine.guard.open(reader.head, manifest, values, _objects.BUILDERS)

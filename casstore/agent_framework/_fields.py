@@ -27,6 +27,7 @@ _HEADER = {
     "version",
 }
 _EXECUTOR_STATE, _EDGE_STATE = "_executor_state", "_edge_state"
+_STATE_ORDER = "state_order"  # where the keys that stay were, among all the keys of the state
 _COUNTERS_AND_IDS = ("_routed_workflow_run_kwargs", "_step_cache_auto_request_info_counts")
 _REQUESTS, _SUB_WORKFLOW = "pending_request_info_events", "sub_workflow_checkpoint"
 
@@ -48,7 +49,8 @@ _STOCK_CONVERSATION = {
 
 def split(checkpoint: WorkflowCheckpoint) -> Fields:
     fields: Fields = {}
-    return {layout.CHECKPOINT: _Splitter(fields, ()).checkpoint(checkpoint), **fields}
+    fields[layout.CHECKPOINT] = _Splitter(fields, ()).checkpoint(checkpoint)
+    return fields
 
 
 def join(fields: Fields) -> WorkflowCheckpoint:
@@ -77,14 +79,14 @@ class _Splitter:
                 rest[name] = {key: self._request(event) for key, event in events.items()}
             elif name == "state":
                 rest[name] = self._state(_expect_dict_of(object, value, name))
+                rest[_STATE_ORDER] = [at for at, key in enumerate(value) if key in rest[name]]
             elif not (name == "metadata" and _is_empty(value, dict)):
                 self._lift(value, name)
         return rest
 
-    def _state(self, state: dict[str, Any]) -> list[list[Any]]:
-        """The place, key and value of each item that stays."""
-        rest = []
-        for place, (key, value) in enumerate(state.items()):
+    def _state(self, state: dict[str, Any]) -> dict[str, Any]:
+        rest = {}
+        for key, value in state.items():
             if key == _EXECUTOR_STATE and _are_executor_states(value):
                 value = {owner: self._executor(owner, saved) for owner, saved in value.items()}
             elif key == _EDGE_STATE and _are_edge_states(value):
@@ -92,7 +94,7 @@ class _Splitter:
             elif not _is_bookkeeping(key, value):
                 self._lift(value, layout.STATE, key)
                 continue
-            rest.append([place, key, value])
+            rest[key] = value
         return rest
 
     def _executor(self, owner: str, saved: dict[str, Any]) -> dict[str, Any]:
@@ -165,7 +167,7 @@ class _Joiner:
                     executors.setdefault(owner, {})[key] = value
                 case [attribute]:
                     rest[attribute] = value
-        for place, key, value in rest["state"]:
+        for place, (key, value) in zip(rest.pop(_STATE_ORDER), rest["state"].items(), strict=True):
             if key == _EXECUTOR_STATE:
                 value = {o: self._executor(o, s) | executors.get(o, {}) for o, s in value.items()}
             elif key == _EDGE_STATE:

@@ -6,7 +6,7 @@ from agent_framework import InMemoryCheckpointStorage, RunContext, step, workflo
 
 from casstore.agent_framework import CasstoreCheckpointStorage
 
-from .support import in_new_process, spelled
+from .support import in_new_process, python, spelled
 from .workflows import WORKFLOWS, finish
 
 
@@ -62,6 +62,7 @@ async def test_a_killed_workflow_goes_on_from_its_last_superstep(location):
     assert resumed == await finish("counter", None)
 
 
+@pytest.mark.filterwarnings("ignore:.*is experimental")
 async def test_a_functional_workflow_resumes_without_repeating_a_step(storage):
     calls = []
 
@@ -81,3 +82,9 @@ async def test_a_functional_workflow_resumes_without_repeating_a_step(storage):
     result = await resumed.run(checkpoint_id=latest.checkpoint_id, responses={"ok?": "fine"})
     assert result.get_outputs() == ["('tides', 1) fine"]
     assert calls == ["tides"]
+
+
+def test_the_example_runs():
+    child = python("docs/examples/agent_framework_workflow.py")
+    assert child.returncode == 0, child.stderr
+    assert "Refunded 4200 cents for {'name': 'Ann', 'email': 'ann@example.com'}" in child.stdout
