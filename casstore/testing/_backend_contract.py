@@ -242,6 +242,24 @@ class BackendContract:
         assert backend.outline(b"a") == (b"3", [])
         assert _whole(backend, b"b") == (b"1", _ROWS)
 
+    def test_appends_cuts_and_sweeps_agree_with_a_list(self, backend: Backend) -> None:
+        random = Random(0)
+        rows: list[Row] = []
+        _create(backend, b"a")
+        for turn in range(1, 200):
+            cut = random.randrange(len(rows) + 2) if random.random() < 0.2 else None
+            rows = [row for row in rows if cut is None or row.position < cut]
+            kept = len(rows)
+            for _ in range(random.randrange(5)):
+                named = [1] if random.random() < 0.2 else []
+                row = _row(len(rows) + 1, *named, opens=not rows or random.random() < 0.2)
+                rows.append(row._replace(data=random.randbytes(random.choice([0, 50, 9000]))))
+            change = Change(b"a", b"%d" % turn, b"%d" % (turn + 1), rows[kept:], cut)
+            backend.commit([change], _chunks(1))
+            if cut is not None and turn % 3 == 0:
+                backend.sweep(_keep)
+            assert _whole(backend, b"a") == (change.head, rows)
+
     def test_deleting_a_run_removes_its_rows(self, backend: Backend) -> None:
         _create(backend, b"a", *_ROWS)
         backend.commit([Change(b"a", b"1", None), Change(b"absent", None, None)], {})

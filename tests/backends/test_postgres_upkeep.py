@@ -100,9 +100,9 @@ def test_a_batch_spares_a_chunk_that_is_named_while_it_waits(backend, sql, monke
     revived, dead = b"r" * 32, b"d" * 32
     erase = sweep.Sweep._erase
 
-    def erase_behind_a_commit(self, ids):
+    def erase_behind_a_commit(self, ids, *keys):
         if not ids:
-            return erase(self, ids)
+            return erase(self, ids, *keys)
         with ThreadPoolExecutor(1) as executor, backend.exclusive(b"a"):
             erasing = executor.submit(erase, self, ids)
             until_blocked(erasing, sql)
@@ -141,7 +141,7 @@ def test_gc_and_vacuum_full_erase_a_run_from_the_data_files():
     random = Random("erasure")
     name, small, large = random.randbytes(8).hex(), random.randbytes(500), random.randbytes(50_000)
     canaries = [name.encode(), small[200:232], large[200:232]]
-    tables = "cas_heads, cas_rows, cas_chunks"
+    tables = "cas_heads, cas_rows, cas_slots, cas_chunks"
 
     def readable():
         admin.execute("CHECKPOINT")
@@ -153,14 +153,32 @@ def test_gc_and_vacuum_full_erase_a_run_from_the_data_files():
         server.connect(postgres.ADMIN, options="-c search_path=s") as admin,
         casstore.open(server.url("s")) as store,
     ):
-        store.run(name).save({"small": small})
         store.run(name).save({"large": large})
+        store.run(name).save({"small": small})
         admin.execute(f"ANALYZE {tables}")
         assert readable() == set(canaries)
         store.delete(name)
         assert store.gc().swept_chunks > 0
         admin.execute(f"VACUUM FULL {tables}")
         assert readable() == set()
+
+
+def test_slots_are_reused_and_a_sweep_erases_the_spare_ones(backend, sql):
+    def plain(*positions):
+        return [Row(position, None, (), b"%d" % position) for position in positions]
+
+    def slots():
+        return [data for (data,) in sql("SELECT data FROM cas_slots ORDER BY slot")]
+
+    first, second = Row(1, b"", (), b""), Row(5, b"", (), b"")
+    backend.commit([Change(b"a", None, b"1", [first, *plain(2, 3, 4)])], {})
+    backend.commit([Change(b"a", b"1", b"2", [first, second], cut=1)], {})
+    backend.commit([Change(b"a", b"2", b"3", plain(6))], {})
+    assert slots() == [b"6", b"3", b"4"]
+    backend.sweep(lambda _, data: data)
+    assert slots() == [b"6"]
+    backend.commit([Change(b"a", b"3", b"4", [second], cut=5)], {})
+    assert slots() == []
 
 
 def test_verify_finds_damage_and_other_runs_stay_readable(url, sql):

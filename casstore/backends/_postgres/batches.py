@@ -1,9 +1,11 @@
 """Cuts a commit into batches of bounded size, each the arguments of one `cas_apply`."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
 from operator import attrgetter
 from zlib import crc32
 
+from ..._format.rows import Row
 from .._protocol import Change
 from .statements import blobs, numbers
 
@@ -46,6 +48,10 @@ def batches(changes: Iterable[Change], chunks: Mapping[bytes, bytes]) -> Iterato
     yield batch.arguments()
 
 
+def _is_plain(row: Row) -> bool:
+    return row.summary is None and not row.chunks
+
+
 class _Batch:
     def __init__(self) -> None:
         self.chunks: dict[bytes, bytes] = {}
@@ -66,7 +72,8 @@ class _Batch:
             blobs(change.head for change in changes),
             numbers(change.cut for change in changes),
             numbers(change.bookmark for change in changes),
-            numbers(len(change.rows) for change in changes),
+            numbers(accumulate(len(change.rows) for change in changes)),
+            numbers(sum(map(_is_plain, change.rows)) for change in changes),
             numbers(row.position for row in rows),
             blobs(row.summary for row in rows),
             blobs(b"".join(row.chunks) for row in rows),

@@ -26,11 +26,11 @@ SELECT {schema}.cas_claim($1, $2)
 SELECT {schema}.cas_exclude($1)
 
 -- name: apply
-SELECT {schema}.cas_apply($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
+SELECT {schema}.cas_apply($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
 
 -- name: commit
 CALL {schema}.cas_commit(
-    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, NULL
+    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, NULL
 )
 
 -- name: heads
@@ -74,6 +74,11 @@ WHERE serial > $1 AND serial <= $2 ORDER BY serial LIMIT $3
 -- name: chunk_ids
 SELECT id FROM {schema}.cas_chunks WHERE id > $1 ORDER BY id LIMIT $2
 
+-- name: keys_with_spare_slots
+SELECT key FROM {schema}.cas_heads AS h
+WHERE key > $1 AND EXISTS (SELECT FROM {schema}.cas_slots WHERE run = h.run AND slot = h.slots)
+ORDER BY key LIMIT $2
+
 -- name: tighten
 -- A chunk that a commit is rewriting is passed over, so that this never waits with locks held.
 UPDATE {schema}.cas_chunks AS c SET data = new.data
@@ -83,7 +88,7 @@ WHERE c.id = new.id AND c.id = ANY (ARRAY(
 ))
 
 -- name: erase
-CALL {schema}.cas_erase($1, $2, $3, NULL, 0)
+CALL {schema}.cas_erase($1, $2, $3, $4, NULL, 0)
 
 -- name: clear_stale
 -- A week is far longer than any commit is retried.
@@ -97,15 +102,16 @@ DELETE FROM {schema}.cas_receipts WHERE writer IN (
 
 -- name: vacuum
 -- For a role that does not own the tables, this does nothing.
-VACUUM {schema}.cas_heads, {schema}.cas_rows, {schema}.cas_chunks,
+VACUUM {schema}.cas_heads, {schema}.cas_rows, {schema}.cas_slots, {schema}.cas_chunks,
     {schema}.cas_leases, {schema}.cas_receipts
 
 -- name: stray_rows
-SELECT count(*) FROM {schema}.cas_rows AS r
+SELECT count(*)
+FROM (SELECT run FROM {schema}.cas_rows UNION ALL SELECT run FROM {schema}.cas_slots) AS r
 WHERE NOT EXISTS (SELECT FROM {schema}.cas_heads AS h WHERE h.run = r.run)
 
 -- name: usage
-SELECT chunks.count, (chunks.size + heads.size + rows.size)::bigint, disk.size::bigint
+SELECT chunks.count, (chunks.size + heads.size + rows.size + slots.size)::bigint, disk.size::bigint
 FROM
     (SELECT count(*), coalesce(sum(length(data)), 0) AS size FROM {schema}.cas_chunks) AS chunks,
     (SELECT coalesce(sum(length(head)), 0) AS size FROM {schema}.cas_heads) AS heads,
@@ -114,6 +120,10 @@ FROM
         FROM {schema}.cas_rows
     ) AS rows (size),
     (
+        SELECT coalesce(sum(length(data)), 0)
+        FROM {schema}.cas_slots JOIN {schema}.cas_heads AS h USING (run) WHERE slot < h.slots
+    ) AS slots (size),
+    (
         SELECT sum(pg_total_relation_size(('{schema}.cas_' || name)::regclass)) AS size
-        FROM unnest('{version,heads,rows,chunks,leases,receipts}'::text[]) AS name
+        FROM unnest('{version,heads,rows,slots,chunks,leases,receipts}'::text[]) AS name
     ) AS disk

@@ -28,10 +28,10 @@ BEGIN
 END $$;
 
 -- Applies everything and returns true, or nothing. Keys and chunk ids come sorted.
--- The first _counts[1] rows belong to the first key, and so on.
+-- The rows of key i end at index _ends[i], and _plain[i] of them go into slots.
 CREATE FUNCTION {schema}.cas_apply(
     _gates bigint[], _keys bytea[], _expected bytea[], _heads bytea[], _cuts bigint[],
-    _bookmarks bigint[], _counts bigint[],
+    _bookmarks bigint[], _ends bigint[], _plain bigint[],
     _places bigint[], _summaries bytea[], _names bytea[], _rows bytea[],
     _ids bytea[], _chunks bytea[], _reused bytea[]
 ) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off AS $$
@@ -39,7 +39,8 @@ DECLARE
     _space integer := {schema}.cas_lock_space();
     _gate integer;
     _run bigint;
-    _runs bigint[];
+    _slot integer;
+    _first integer;
 BEGIN
     PERFORM pg_advisory_xact_lock_shared(_space, -1);
     FOREACH _gate IN ARRAY _gates LOOP
@@ -48,15 +49,23 @@ BEGIN
 
     FOR i IN 1 .. cardinality(_keys) LOOP
         IF _expected[i] IS NOT NULL AND _heads[i] IS NOT NULL THEN
-            UPDATE {schema}.cas_heads SET head = _heads[i], bookmark = _bookmarks[i]
-            WHERE key = _keys[i] AND head = _expected[i] RETURNING run INTO _run;
+            UPDATE {schema}.cas_heads AS h
+            SET head = _heads[i], bookmark = _bookmarks[i], slots = _plain[i] + CASE
+                WHEN _cuts[i] IS NULL THEN slots
+                ELSE (
+                    SELECT count(*) FROM {schema}.cas_slots
+                    WHERE run = h.run AND slot < h.slots AND place < _cuts[i]
+                )
+            END
+            WHERE key = _keys[i] AND head = _expected[i]
+            RETURNING run, slots - _plain[i] INTO _run, _slot;
         ELSIF _expected[i] IS NOT NULL THEN
             DELETE FROM {schema}.cas_heads
-            WHERE key = _keys[i] AND head = _expected[i] RETURNING run INTO _run;
+            WHERE key = _keys[i] AND head = _expected[i] RETURNING run, 0 INTO _run, _slot;
         ELSE
-            INSERT INTO {schema}.cas_heads (bookmark, key, head)
-            VALUES (_bookmarks[i], _keys[i], coalesce(_heads[i], ''))
-            ON CONFLICT DO NOTHING RETURNING run INTO _run;
+            INSERT INTO {schema}.cas_heads (bookmark, slots, key, head)
+            VALUES (_bookmarks[i], _plain[i], _keys[i], coalesce(_heads[i], ''))
+            ON CONFLICT DO NOTHING RETURNING run, 0 INTO _run, _slot;
             IF _heads[i] IS NULL THEN  -- the insert only made sure of the run's absence
                 DELETE FROM {schema}.cas_heads WHERE key = _keys[i];
             END IF;
@@ -64,10 +73,27 @@ BEGIN
         IF _run IS NULL THEN
             RAISE SQLSTATE 'CAS01';
         END IF;
+        _first := coalesce(_ends[i - 1], 0) + 1;
         IF _cuts[i] IS NOT NULL THEN
             DELETE FROM {schema}.cas_rows WHERE run = _run AND place >= _cuts[i];
+            -- A run that goes on adds a closed segment and a new one. No other needs spare slots.
+            IF _ends[i] <= _first THEN
+                DELETE FROM {schema}.cas_slots WHERE run = _run AND slot >= _slot;
+            END IF;
         END IF;
-        _runs := _runs || array_fill(_run, ARRAY[_counts[i]::integer]);
+        FOR j IN _first .. _ends[i] LOOP
+            IF _summaries[j] IS NULL AND _names[j] = '' THEN
+                INSERT INTO {schema}.cas_slots VALUES (_run, _places[j], _slot, _rows[j])
+                ON CONFLICT (run, slot) DO UPDATE SET place = _places[j], data = _rows[j];
+                _slot := _slot + 1;
+            ELSE
+                INSERT INTO {schema}.cas_rows VALUES (
+                    _run, _places[j],
+                    CASE WHEN _names[j] <> '' THEN nextval('{schema}.cas_serial') END,
+                    _summaries[j], _names[j], _rows[j]
+                );
+            END IF;
+        END LOOP;
     END LOOP;
 
     IF cardinality(_reused) > 0 THEN
@@ -87,13 +113,6 @@ BEGIN
         END IF;
     END LOOP;
 
-    FOR i IN 1 .. cardinality(_places) LOOP
-        INSERT INTO {schema}.cas_rows VALUES (
-            _runs[i], _places[i],
-            CASE WHEN _names[i] <> '' THEN nextval('{schema}.cas_serial') END,
-            _summaries[i], _names[i], _rows[i]
-        );
-    END LOOP;
     RETURN true;
 EXCEPTION WHEN SQLSTATE 'CAS01' THEN
     RETURN false;
@@ -102,7 +121,7 @@ END $$;
 CREATE PROCEDURE {schema}.cas_commit(
     _writer uuid, _number bigint,
     _gates bigint[], _keys bytea[], _expected bytea[], _heads bytea[], _cuts bigint[],
-    _bookmarks bigint[], _counts bigint[],
+    _bookmarks bigint[], _ends bigint[], _plain bigint[],
     _places bigint[], _summaries bytea[], _names bytea[], _rows bytea[],
     _ids bytea[], _chunks bytea[], _reused bytea[],
     INOUT _applied boolean
@@ -115,7 +134,7 @@ BEGIN
     _applied := {schema}.cas_claim(_writer, _number);
     IF _applied IS NULL THEN
         _applied := {schema}.cas_apply(
-            _gates, _keys, _expected, _heads, _cuts, _bookmarks, _counts,
+            _gates, _keys, _expected, _heads, _cuts, _bookmarks, _ends, _plain,
             _places, _summaries, _names, _rows, _ids, _chunks, _reused
         );
         IF NOT _applied THEN  -- recorded, so that a delayed copy cannot succeed after all
@@ -136,10 +155,11 @@ RETURNS TABLE (_at bigint, _summary bytea, _names bytea, _data bytea)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     _run bigint;
+    _slots integer;
     _start bigint;
     _end bigint;
 BEGIN
-    SELECT run, coalesce(_place, bookmark), head INTO _run, _place, _data
+    SELECT run, slots, coalesce(_place, bookmark), head INTO _run, _slots, _place, _data
     FROM {schema}.cas_heads WHERE key = _key;
     IF NOT FOUND THEN
         RETURN;
@@ -157,17 +177,27 @@ BEGIN
     SELECT place - 1 INTO _end FROM {schema}.cas_rows
     WHERE run = _run AND place >= _start AND summary IS NOT NULL
     ORDER BY place OFFSET _segments LIMIT 1;
-    RETURN QUERY SELECT place, summary, chunks, data FROM {schema}.cas_rows
-    WHERE run = _run AND place BETWEEN _start AND coalesce(_end, 9223372036854775807)
-    ORDER BY place;
+    _end := coalesce(_end, 9223372036854775807);
+    RETURN QUERY
+    SELECT place, summary, chunks, data FROM {schema}.cas_rows
+    WHERE run = _run AND place BETWEEN _start AND _end
+    UNION ALL
+    SELECT place, NULL, '', data FROM {schema}.cas_slots
+    WHERE run = _run AND slot < _slots AND place BETWEEN _start AND _end
+    ORDER BY 1;
 END $$;
 
--- Erases those of the chunks that no row with a serial above _since names. Every row up to _newest
--- has been committed, or never will be. _newest is NULL if commits kept the lock for too long.
+-- Erases the spare slots of the runs in _keys, and those of the chunks that no row with a serial
+-- above _since names. Every row up to _newest has been committed, or never will be. _newest is NULL
+-- if commits kept the lock for too long.
 -- One call does it all, so a gc that is paused or cut off holds up nobody.
 CREATE PROCEDURE {schema}.cas_erase(
-    _ids bytea[], _since bigint, _wait_ms bigint, INOUT _newest bigint, INOUT _erased bigint
+    _keys bytea[], _ids bytea[], _since bigint, _wait_ms bigint,
+    INOUT _newest bigint, INOUT _erased bigint
 ) LANGUAGE plpgsql AS $$
+DECLARE
+    _run bigint;
+    _slots integer;
 BEGIN
     COMMIT;
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -176,6 +206,9 @@ BEGIN
     PERFORM set_config('lock_timeout', _wait_ms::text, true);
     BEGIN
         PERFORM pg_advisory_xact_lock({schema}.cas_lock_space(), -1);
+        FOR _run, _slots IN SELECT run, slots FROM {schema}.cas_heads WHERE key = ANY (_keys) LOOP
+            DELETE FROM {schema}.cas_slots WHERE run = _run AND slot >= _slots;
+        END LOOP;
         IF cardinality(_ids) > 0 THEN
             DELETE FROM {schema}.cas_chunks WHERE id = ANY (ARRAY(
                 SELECT unnest(_ids)

@@ -4,7 +4,7 @@ Each batch spares what was committed since the mark, and moves the mark up to it
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from ..._format.chunks import ID_BYTES
 from .pool import Pool
@@ -12,7 +12,7 @@ from .statements import blobs
 
 _PAGE_ITEMS = 1000
 _TIGHTEN_CHUNKS = 32
-_ERASE_CHUNKS = 128  # a writer waits for one such batch at most
+_ERASE_CHUNKS, _ERASE_RUNS = 128, 32  # a writer waits for one such batch at most
 # New commits queue behind a sweep that is waiting for an old one, so it waits in short spells.
 _FIRST_WAIT_MS, _LONGEST_WAIT_MS = 25, 800
 
@@ -32,17 +32,20 @@ class Sweep:
         # Tightening checks the chunks, so damage stops the sweep before anything is erased.
         for ids in _groups(sorted(self._live), _TIGHTEN_CHUNKS):
             self._tighten(ids, tighten)
-        unnamed = [address for address in self._stored() if address not in self._live]
+        unnamed = [address for address in self._listing("chunk_ids") if address not in self._live]
+        spare = list(self._listing("keys_with_spare_slots"))
         self._erase([])  # leaves the first batch little to catch up with under its lock
         erased = sum(map(self._erase, _groups(unnamed, _ERASE_CHUNKS)))
+        for keys in _groups(spare, _ERASE_RUNS):
+            self._erase([], keys)
         self._query("clear_stale")
         self._query("vacuum")
         return erased
 
-    def _stored(self) -> Iterator[bytes]:
+    def _listing(self, query: str) -> Iterator[bytes]:
         after = b""
-        while page := self._query("chunk_ids", after, _PAGE_ITEMS):
-            yield from (address for (address,) in page)
+        while page := self._query(query, after, _PAGE_ITEMS):
+            yield from (name for (name,) in page)
             after = page[-1][0]
 
     def _tighten(self, ids: list[bytes], tighten: Callable[[bytes, bytes], bytes]) -> None:
@@ -54,11 +57,11 @@ class Sweep:
         if changed:
             self._query("tighten", blobs(changed), blobs(changed.values()))
 
-    def _erase(self, ids: list[bytes]) -> int:
+    def _erase(self, ids: list[bytes], keys: Sequence[bytes] = ()) -> int:
         unnamed = blobs(address for address in ids if address not in self._live)
         wait_ms = _FIRST_WAIT_MS
         while True:
-            [(newest, erased)] = self._query("erase", unnamed, self._marked, wait_ms)
+            [(newest, erased)] = self._query("erase", blobs(keys), unnamed, self._marked, wait_ms)
             if newest is not None:
                 self._mark(newest)
                 return int(erased)
