@@ -1,0 +1,48 @@
+"""The command line: where it starts, and how every outcome becomes an exit code."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from .._errors import ContractViolation, Corrupt, Error
+from . import exits
+from .text import printable, without_passwords
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        from .app import run  # slow enough to load that Ctrl-C can land here
+
+        code = run(list(sys.argv[1:] if arguments is None else arguments))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return exits.INTERRUPTED
+    except BrokenPipeError:
+        _flush_or_discard()
+        return exits.CLOSED_PIPE
+    except exits.UsageError as error:
+        return _fail(str(error), exits.USAGE)
+    except (Corrupt, ContractViolation) as error:
+        return _fail(str(error), exits.FOUND)
+    except (Error, OSError) as error:
+        return _fail(str(error), exits.FAILED)
+    except Exception as error:
+        return _fail(f"unexpected {type(error).__name__}: {error}", exits.FAILED)
+    return code
+
+
+def _fail(message: str, code: int) -> int:
+    _flush_or_discard()
+    print(f"casstore: {without_passwords(printable(message))}", file=sys.stderr)
+    return code
+
+
+def _flush_or_discard() -> None:
+    """Output that cannot be written would make Python complain again as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,1 @@
+"""The demo: an agent in a child process, and the outside world that it calls."""

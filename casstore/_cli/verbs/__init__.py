@@ -1,0 +1,1 @@
+"""One function for each verb. Its docstring and parameters are its help."""

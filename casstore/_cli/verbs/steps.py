@@ -1,0 +1,175 @@
+"""Verbs for the states in a run: save, restore, show and diff."""
+
+from typing import Annotated, Any
+
+import typer
+
+from ..._errors import Error, InvalidInput, MissingKey
+from ..._format.heads import run_key
+from ..._limits import check_name
+from ..._reports import moment
+from ..._secrets.guard import Guard
+from ..._secrets.sealing import Sealer
+from ..._snapshots import step_differences, step_trees, unsealer
+from ..._values.diff import ABSENT
+from ..._values.encode import encode_in_memory
+from ..._values.plain import to_plain
+from ..._values.tree import path_text, read_tree
+from ..json_input import Input
+from ..options import (
+    AsJson,
+    ContractFile,
+    Fields,
+    KeyFile,
+    Reveal,
+    RunName,
+    Step,
+    StoreLocation,
+    as_text,
+    load_contract,
+    load_keyring,
+    open_store,
+)
+from ..outline import brief, say_outline
+from ..output import say, say_json, say_json_list
+from ..progress import progress
+from ..text import count, ranges, size, when
+
+_CUT_NOTICE = "Long values are cut; --json gives them whole.", "dim"
+_SIDES = {"old": ("- ", "red"), "new": ("+ ", "green")}
+
+
+def save(
+    run: RunName,
+    file: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE",
+            help="A JSON object, or JSON Lines with one a step; - is standard input.",
+        ),
+    ],
+    label: Annotated[
+        str | None, typer.Option("--label", metavar="TEXT", help="A label for the new steps.")
+    ] = None,
+    contract_file: ContractFile = None,
+    location: StoreLocation = None,
+    key_file: KeyFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add a JSON file to a run as its next step."""
+    check_name(run, "run name")
+    if label is not None:
+        label = as_text(label)
+        check_name(label, "label", allow_empty=True)
+    contract, keyring, source = load_contract(contract_file), load_keyring(key_file), Input(file)
+    total = _check_states(source, Guard(contract, Sealer(keyring) if keyring else None), label)
+    steps = []
+    with (
+        open_store(location, key_file, contract, create=True) as store,
+        progress("Saving", total) as meter,
+    ):
+        for _, state in source.values():
+            snapshot = store.run(run).save(state, label=label)
+            steps.append(snapshot.step)
+            meter.tick()
+    if as_json:
+        say_json({"run": run, "saved": total, "step": snapshot.step, "id": snapshot.id})
+    else:
+        say(f"Saved {'step' if total == 1 else 'steps'} {ranges(steps)} of ", (run, "bold"), ".")
+
+
+def _check_states(source: Input, guard: Guard, label: str | None) -> int:
+    """Encodes every state and stores none, so that a bad last line leaves nothing behind."""
+    total, note = 0, {} if label is None else {"label": label}
+    with progress("Checking") as meter:
+        for line, state in source.values():
+            if type(state) is not dict:
+                problem = 'a state must be a JSON object; wrap it, as in {"items": ...}'
+                raise InvalidInput(source.at(line, problem))
+            try:
+                guard.draft(state, note, is_step=True)
+            except Error as error:
+                raise type(error)(source.at(line, error)) from None
+            total += 1
+            meter.tick()
+    if not total:
+        raise InvalidInput(f"{source.name} is empty")
+    return total
+
+
+def restore(
+    run: RunName,
+    step: Step = -1,
+    fields: Fields = None,
+    location: StoreLocation = None,
+    key_file: KeyFile = None,
+    as_json: Annotated[bool, typer.Option("--json", help="The output is JSON anyway.")] = False,
+) -> None:
+    """Print a step's state as JSON, sealed values included."""
+    with open_store(location, key_file) as store:
+        try:
+            _, trees = step_trees(store._engine, run_key(run), step, reveal=True, fields=fields)
+        except MissingKey as error:
+            hint = "give its key with --key-file, or choose fields that are not sealed with --field"
+            raise MissingKey(f"{error}; {hint}") from None
+    say_json(_plain_state(trees))
+
+
+def show(
+    run: RunName,
+    step: Step = -1,
+    fields: Fields = None,
+    reveal: Reveal = False,
+    location: StoreLocation = None,
+    key_file: KeyFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a step's state."""
+    with open_store(location, key_file) as store:
+        engine = store._engine
+        manifest, trees = step_trees(engine, run_key(run), step, reveal=reveal, fields=fields)
+        stored_label = encode_in_memory(manifest.note.get("label"))
+        label = to_plain(read_tree(stored_label, unsealer(engine, reveal)))
+    step_id, time, state = manifest.id.hex(), moment(manifest.time), _plain_state(trees)
+    if as_json:
+        where = {"run": run, "step": manifest.step, "id": step_id}
+        say_json(where | {"time": time, "label": label, "state": state})
+        return
+    title = f"{run}, step {manifest.step}" + ("" if label is None else f" {brief(label, 80)}")
+    say((title, "bold"), (f"  {when(time)} UTC  {size(manifest.size)}  {step_id[:12]}", "dim"))
+    if sum(say_outline(name, value) for name, value in state.items()):
+        say(_CUT_NOTICE)
+
+
+def diff(
+    run: RunName,
+    old: Annotated[int, typer.Argument(metavar="A", help="The step to compare from.")],
+    new: Annotated[
+        int, typer.Argument(metavar="B", help="The step to compare to; -1 is the latest.")
+    ],
+    reveal: Reveal = False,
+    location: StoreLocation = None,
+    key_file: KeyFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what changed between two steps."""
+    with open_store(location, key_file) as store:
+        found = list(step_differences(store._engine, run_key(run), (old, new), reveal=reveal))
+    changes = [
+        {"path": path_text(path)}
+        | {side: to_plain(t) for side, t in zip(_SIDES, trees, strict=True) if t is not ABSENT}
+        for path, *trees in found
+    ]
+    if as_json:
+        say_json_list(changes)
+        return
+    was_cut = False
+    for change in changes:
+        for side, (mark, style) in _SIDES.items():
+            if side in change:
+                was_cut |= say_outline(change["path"], change[side], mark=mark, style=style)
+    say((f"{count(len(changes), 'change')}.", "dim"), " ", _CUT_NOTICE if was_cut else "")
+
+
+def _plain_state(trees: dict[str, Any]) -> dict[str, Any]:
+    return {name: to_plain(tree) for name, tree in trees.items()}

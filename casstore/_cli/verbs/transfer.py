@@ -1,0 +1,143 @@
+"""Verbs that move runs: copy, export and import."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..._errors import NotFound
+from ..._maintenance.archive import export_runs
+from ..._maintenance.transfer import chosen_keys, copy_runs
+from ..._reports import CopyReport
+from ..exits import UsageError
+from ..importers import importer_for
+from ..options import (
+    AsJson,
+    ChosenRuns,
+    ContractFile,
+    KeyFile,
+    StoreLocation,
+    load_contract,
+    load_keyring,
+    open_store,
+)
+from ..output import fields_of, say, say_json
+from ..progress import progress
+from ..text import count, size
+
+
+def copy(
+    places: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[SOURCE] TARGET", help="Directories or URLs. The source defaults to --store."
+        ),
+    ],
+    names: ChosenRuns = None,
+    contract_file: ContractFile = None,
+    new_key_file: Annotated[
+        str | None,
+        typer.Option("--new-key-file", metavar="FILE", help="Reseal under this file's newest key."),
+    ] = None,
+    reseal: Annotated[
+        bool, typer.Option("--reseal", help="Write all history anew, under the newest key.")
+    ] = False,
+    location: StoreLocation = None,
+    key_file: KeyFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Copy runs to another store, sending only what it lacks.
+
+    With --contract or --new-key-file, all history is written anew under it.
+    """
+    *sources, destination = places if location is None else [location, *places]
+    if len(sources) > 1:
+        raise UsageError("give one target, and the source either before it or with --store")
+    contract = load_contract(contract_file)
+    reseal = reseal or contract is not None or new_key_file is not None
+    target_keys = key_file if new_key_file is None else new_key_file
+    with open_store(sources[0] if sources else None, key_file) as source:
+        if names:
+            chosen_keys(source._engine.backend, names)  # a misspelt name must not create the target
+        with (
+            open_store(destination, target_keys, contract, create=True) as target,
+            progress("Copying") as meter,
+        ):
+            report = copy_runs(
+                source._engine, target._engine, names, reseal=reseal, tick=meter.tick
+            )
+    if as_json:
+        say_json(report)
+    else:
+        say(f"{_moved('Resealed' if reseal else 'Copied', report)} Sent {size(report.sent_bytes)}.")
+
+
+def export(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The file to write.")],
+    names: ChosenRuns = None,
+    location: StoreLocation = None,
+    key_file: KeyFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write runs to one portable file. Sealed values stay sealed."""
+    if file == "-":
+        raise UsageError("export writes to a file, not to standard output")
+    with open_store(location, key_file) as store, progress("Exporting") as meter:
+        report = export_runs(store._engine, Path(file), names, meter.tick)
+    if as_json:
+        say_json(report)
+    else:
+        say(f"Exported {count(len(report.runs), 'run')} to {file} ({size(report.sent_bytes)}).")
+
+
+def import_(
+    path: Annotated[
+        str,
+        typer.Argument(
+            metavar="PATH",
+            help="A casstore export, a LangGraph SQLite file or an Agent Framework folder.",
+        ),
+    ],
+    contract_file: ContractFile = None,
+    allowed_types: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--allow-type",
+            metavar="MODULE:CLASS",
+            help="A class of yours that Agent Framework checkpoints may load. Repeatable.",
+        ),
+    ] = None,
+    location: StoreLocation = None,
+    key_file: KeyFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add the runs of an export, or of a framework's own storage."""
+    contract, importer = load_contract(contract_file), importer_for(Path(path), allowed_types or [])
+    try:
+        store = open_store(location, key_file, contract)
+    except NotFound:
+        with progress("Checking"):
+            importer.check(contract, load_keyring(key_file))
+        store = open_store(location, key_file, contract, create=True)
+    with store, progress("Importing") as meter:
+        before = store._engine.backend.usage().disk_bytes
+        report = importer.bring(store, meter)
+        after = store._engine.backend.usage().disk_bytes
+    if isinstance(report, CopyReport):
+        source_bytes, summary = Path(path).stat().st_size, _moved("Imported", report)
+    else:
+        known = f"; {report.skipped:,} were there already" if report.skipped else ""
+        added = f"{count(report.checkpoints, 'checkpoint')} in {count(report.runs, 'run')}"
+        source_bytes, summary = report.source_bytes, f"Imported {added}{known}."
+    if as_json:
+        sizes = {"source_bytes": source_bytes, "disk_bytes_before": before}
+        say_json(fields_of(report) | sizes | {"disk_bytes_after": after})
+    else:
+        say(summary)
+        growth = f"from {size(before)} to {size(after)}"
+        say(f"The source takes {size(source_bytes)}. The store went {growth}.")
+
+
+def _moved(verb: str, report: CopyReport) -> str:
+    known = f"; {len(report.unchanged):,} already up to date" if report.unchanged else ""
+    return f"{verb} {count(len(report.runs) - len(report.unchanged), 'run')}{known}."
