@@ -30,7 +30,8 @@ def snapshot_of(manifest: Manifest, unseal: Unseal | None) -> Snapshot:
     label = manifest.note.get("label")
     if label is not None and type(label) is not str:
         try:
-            label = decode(encode_in_memory(label), unseal)
+            with parsing("a label"):
+                label = decode(encode_in_memory(label), unseal)
         except MissingKey:
             label = MASK
     parent = manifest.parent.hex() or None

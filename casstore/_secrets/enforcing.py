@@ -6,9 +6,11 @@ from typing import Any
 import ormsgpack
 
 from .._errors import ContractViolation, MissingKey
+from .._format.tags import Tag
 from .._limits import MAX_DEPTH, MAX_OBJECT_DEPTH
-from .._values.classes import Refusal
 from .._values.encode import Encoder, Lower, has_plain_keys, refused
+from .._values.naming import Refusal
+from .._values.secret import Secret
 from .._values.tree import (
     SCALARS,
     Path,
@@ -59,8 +61,7 @@ class Enforcer:
             self.drops.update(cursor.dropped_by)
             return DROPPED
         if cursor.encrypted_by:
-            value = self.filter(value, cursor.only_drops(), path)
-            return self._seal(value, cursor.encrypted_by[0], path)
+            return self._seal(value, cursor, path)
         if denied is None and not cursor.may_allow:
             denied = path
         if type(value) in SCALARS:
@@ -79,6 +80,10 @@ class Enforcer:
             node = self.encoder.lower(value)
         except Refusal:
             return self._leaf(value, cursor, path, denied)  # the encoder will refuse it
+        if node.tag in (Tag.SET, Tag.FROZENSET) and node.payload:
+            # A set's order differs between processes, so only a wildcard matches its members.
+            members = ((None, member) for member in node.payload)
+            return Tagged(node.tag, self._container(node.payload, members, cursor, path, denied))
         if inner := contents(node):
             return with_contents(node, [self._visit(item, cursor, path, denied) for item in inner])
         return (
@@ -113,16 +118,19 @@ class Enforcer:
             raise _violation(denied or path)
         return value
 
-    def _seal(self, value: Any, rule: str, path: Path) -> Tagged:
+    def _seal(self, value: Any, cursor: Cursor, path: Path) -> Tagged:
         if self._sealer is None:
             raise MissingKey(
                 f"the contract encrypts {path_text(path)!r}, and the store has no key;"
                 " open it with key="
             )
         try:
-            return self._sealer.seal(value, rule, self.encoder)
-        except Refusal as refusal:
-            self.encoder.encode(value, path)  # raises it again, with its path
+            if not (drops := cursor.only_drops()).idle:
+                value = self._visit(value, drops, path, None)
+            return self._sealer.seal(value, cursor.encrypted_by[0], self.encoder)
+        except (Refusal, RecursionError) as refusal:
+            # Raises it again with its cause, and with no path into the secret.
+            self.encoder.encode(Secret(value), path)
             raise refused(path, str(refusal)) from None
 
     def _seal_marked(self, encoded: bytes) -> ormsgpack.Fragment:
@@ -149,11 +157,18 @@ def check_seals(tree: Any, cursor: Cursor, path: Path, rules: tuple[str, ...]) -
         if rule not in cursor.encrypted_by and (rule in rules or not rule):
             raise ContractViolation(f"{path_text(path)!r} holds a value sealed for another path")
     elif (pairs := children(tree)) is not None:
+        is_shifted = False
         for key, child in pairs:
-            # Dropping an item shifts a list's indexes, so those prove nothing.
-            below = cursor.step(None if type(tree) is list else key_text(key))
+            below = cursor.step(key_text(key))
+            # After an item that was dropped, a list's indexes prove nothing.
+            is_shifted |= type(tree) is list and bool(below.dropped_by)
+            if is_shifted:
+                below = cursor.step(None)
             if below.may_encrypt:
                 check_seals(child, below, (*path, key), rules)
+    elif type(tree) is Tagged and tree.tag in (Tag.SET, Tag.FROZENSET):
+        for item in tree.payload:
+            check_seals(item, cursor.step(None), (*path, None), rules)
     elif type(tree) is Tagged:
         for content in contents(tree) or ():
             check_seals(content, cursor, path, rules)

@@ -1,6 +1,7 @@
 """NumPy arrays and scalars. NumPy is imported only to rebuild one."""
 
 import ast
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,10 +11,11 @@ import ormsgpack
 from .._errors import Unserializable
 from .._format.tags import Tag
 from .._limits import MAX_STATE_BYTES
-from .classes import Refusal
-from .tree import Encoded, Tagged
+from .naming import Refusal
+from .tree import Encoded, Tagged, expect
 
 _MAX_DESCRIPTION_BYTES = 0xFFFF
+_MAX_EMPTY_ITEMS = 1 << 16  # items of no size take no stored bytes, but time to copy
 
 
 def lower_array(value: Any) -> Tagged | None:
@@ -39,6 +41,8 @@ def _dump(array: Any) -> bytes:
     numpy, dtype = _numpy(), array.dtype
     if array.nbytes > MAX_STATE_BYTES:
         raise Refusal(f"is an array of {array.nbytes:,} bytes; the limit is {MAX_STATE_BYTES:,}")
+    if not dtype.itemsize and array.size > _MAX_EMPTY_ITEMS:
+        raise Refusal(f"is an array of over {_MAX_EMPTY_ITEMS:,} items that have no size")
     is_portable = not (dtype.hasobject or dtype.metadata)
     described = _describe(dtype) if is_portable else ""
     if not is_portable or _dtype(described) != dtype or _dtype(described).type is not dtype.type:
@@ -47,6 +51,10 @@ def _dump(array: Any) -> bytes:
     description = ormsgpack.packb([described, array.shape, is_fortran])
     if len(description) > _MAX_DESCRIPTION_BYTES:
         raise Refusal("is an array with too many fields")
+    if dtype.names:  # the gaps between fields can hold other data, such as fields left out
+        array, original = numpy.zeros(array.shape, dtype, "F" if is_fortran else "C"), array
+        for name in dtype.names:
+            array[name] = original[name]
     flat = numpy.ascontiguousarray(array.T if is_fortran else array).reshape(-1)
     data = flat.view("u1") if array.nbytes else b""
     return b"".join((len(description).to_bytes(2), description, data))
@@ -78,15 +86,26 @@ def build_array(payload: Encoded) -> Any:
     dtype, order = _dtype(described), "F" if is_fortran else "C"
     if dtype.hasobject:
         raise ValueError("pointers are never read from a store")
-    return numpy.ndarray(shape, dtype, buffer=data, order=order).copy(order)
+    array = numpy.ndarray(shape, dtype, buffer=data, order=order)
+    if array.nbytes != len(data) or array.size > max(len(data), _MAX_EMPTY_ITEMS):
+        raise ValueError("the data does not fill the shape")
+    return array.copy(order)
+
+
+def _build_scalar(payload: Encoded) -> Any:
+    try:
+        return build_array(payload)[()]
+    except SystemError as error:  # NumPy's answer to a code point that does not exist
+        raise ValueError("not text") from error
 
 
 def _build_object_array(payload: list[Any]) -> Any:
-    (kind, *shape), items = payload
+    (kind, *shape), items = (expect(list, part) for part in payload)
     array = _numpy().empty(len(items), "T" if kind == "T" else object)
     for index, item in enumerate(items):
-        array[index] = item
-    return array.reshape(shape)
+        array[index] = expect(str, item) if kind == "T" else item
+    is_whole = math.prod(expect(int, length) for length in shape) == len(items)
+    return array.reshape(shape) if is_whole else array  # a contract dropped some items
 
 
 def _numpy() -> Any:
@@ -99,6 +118,6 @@ def _numpy() -> Any:
 
 BUILDERS: dict[int, Callable[[Any], Any]] = {
     Tag.ARRAY: build_array,
-    Tag.ARRAY_SCALAR: lambda payload: build_array(payload)[()],
+    Tag.ARRAY_SCALAR: _build_scalar,
     Tag.OBJECT_ARRAY: _build_object_array,
 }

@@ -5,14 +5,21 @@ from typing import Any
 
 from .._errors import MissingKey, Unserializable
 from .._format.framing import parsing
-from .._format.tags import Tag
-from . import arrays, classes, standard
+from .._format.tags import RAW_TAGS, Tag
+from . import arrays, classes, models, standard
 from .secret import Secret
-from .tree import Encoded, Tagged, Unpacker, Unseal, contents, is_secret
+from .tree import Encoded, Tagged, Unpacker, Unseal, contents, expect, is_secret
 
 Builders = Mapping[int, Callable[[Any], Any]]
 
-BUILDERS: Builders = {**standard.BUILDERS, **classes.BUILDERS, **arrays.BUILDERS}
+BUILDERS: Builders = standard.BUILDERS | classes.BUILDERS | models.BUILDERS | arrays.BUILDERS
+
+_PAYLOAD_TYPES: dict[int, type] = {
+    **dict.fromkeys(BUILDERS.keys() - RAW_TAGS, list),
+    **dict.fromkeys((Tag.ORDERED_DICT, Tag.COUNTER, Tag.USER_DICT, Tag.NAMESPACE), dict),
+    **dict.fromkeys((Tag.DECIMAL, Tag.ZONE_INFO), str),
+    Tag.PYDANTIC_TIMEZONE: int,
+}
 
 _BIG_ARRAY = bytes([0xC9]), bytes([Tag.ARRAY])  # the marker and tag around a 32-bit length
 
@@ -24,6 +31,8 @@ class _Decoder(Unpacker):
 
     def build(self, tag: int, payload: Any) -> Any:
         if builder := self._builders.get(tag):
+            if kind := _PAYLOAD_TYPES.get(tag):
+                expect(kind, payload)
             return builder(payload)
         if tag == Tag.SEALED:
             raise MissingKey("the value is encrypted; open the store with key=")

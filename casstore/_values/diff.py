@@ -11,6 +11,7 @@ from .encode import encode_in_memory
 from .tree import Path, Tagged, children, contents, with_contents
 
 _MAX_ALIGNED_ITEMS = 2000  # alignment is quadratic at worst
+_MAX_DEPTH = 100  # each level takes several Python frames
 
 
 class Absent(enum.Enum):
@@ -27,8 +28,9 @@ def differences(old: Any, new: Any, path: Path) -> Iterator[tuple[Path, Any, Any
     if old is ABSENT or new is ABSENT:
         yield path, old, new
     elif encode_in_memory(old) != encode_in_memory(new):
+        inside = list(_inside(old, new, path)) if len(path) < _MAX_DEPTH else []
         # With nothing found inside, the two differ as a whole, such as in the order of their keys.
-        yield from list(_inside(old, new, path)) or [(path, old, new)]
+        yield from inside or [(path, old, new)]
 
 
 def _inside(old: Any, new: Any, path: Path) -> Iterator[tuple[Path, Any, Any]]:
@@ -58,7 +60,7 @@ def _is_same_wrapper(old: Tagged, new: Tagged) -> bool:
         return False
     if old.tag == Tag.PYDANTIC:  # the rest of the payload follows from the fields
         return bool(old.payload[0] == new.payload[0])
-    nothing = [None]
+    nothing: list[Any] = [[]]
     return encode_in_memory(with_contents(old, nothing)) == encode_in_memory(
         with_contents(new, nothing)
     )

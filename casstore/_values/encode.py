@@ -11,7 +11,9 @@ from .._format.framing import utf8
 from .._format.tags import PACKED_TAGS, Tag
 from .._limits import MAX_DEPTH, MAX_OBJECT_DEPTH, MAX_STATE_BYTES
 from .arrays import lower_array
-from .classes import Refusal, lower_instance, lower_registered
+from .classes import lower_instance, lower_registered
+from .models import lower_model
+from .naming import Refusal
 from .standard import lower_standard
 from .tree import SCALARS, Path, Tagged, children, contents, is_secret, path_text
 
@@ -30,6 +32,7 @@ _PASS_THROUGH = (
 _TOO_DEEP = f"nests deeper than {MAX_DEPTH} levels, or {MAX_OBJECT_DEPTH} levels of objects"
 _NEEDS_KEY = "is a secret, and the store has no key; open it with key="
 _SHOWN_KEYS = 12
+_NAMED_TAGS = frozenset({Tag.ENUM, Tag.NAMED_TUPLE, Tag.DATACLASS, Tag.PYDANTIC})
 
 
 class Encoder:
@@ -47,7 +50,8 @@ class Encoder:
         self._depth = self._slow_depth = 0
         self._failure: BaseException | None = None
         # Filled once a native attempt has failed, or each level would encode those below it twice.
-        self._encoded: dict[int, tuple[object, Packed]] | None = None
+        self._encoded: dict[tuple[int, int], tuple[object, Packed]] | None = None
+        self._classes: dict[str, type] = {}
 
     def encode(self, value: Any, path: Path = ()) -> bytes:
         try:
@@ -68,6 +72,7 @@ class Encoder:
             node = (
                 lower_registered(value)
                 or lower_standard(value)
+                or lower_model(value)
                 or lower_instance(value)
                 or lower_array(value)
                 or (self._extra and self._extra(value))
@@ -80,6 +85,10 @@ class Encoder:
             raise Refusal(
                 f"has the unsupported type {_type_name(value)}; convert it or casstore.register it"
             )
+        if node.tag in _NAMED_TAGS:
+            name = node.payload[0]
+            if self._classes.setdefault(name, type(value)) is not type(value):
+                raise Refusal(f"is of one of two different classes that are both named {name}")
         return node
 
     def pack(self, value: Any) -> bytes:
@@ -99,6 +108,7 @@ class Encoder:
             return self._pack_in_parts(value)
         finally:
             self._slow_depth -= 1
+            self._failure = None
 
     def _pack_in_parts(self, value: Any) -> bytes:
         """Somewhere in `value` is a key that is not text, or text that is not UTF-8."""
@@ -109,7 +119,7 @@ class Encoder:
             flat = chain.from_iterable(value.items())
             if has_plain_keys(value):
                 return container_header(0x80, len(value)) + b"".join(map(pack, flat))
-            return ormsgpack.packb(ormsgpack.Ext(Tag.MAP, pack(list(flat))))
+            return ormsgpack.packb(self._hook(Tagged(Tag.MAP, list(flat))))
         if type(value) is str:
             return ormsgpack.packb(ormsgpack.Ext(Tag.SURROGATE_TEXT, utf8(value)))
         if type(value) is memoryview:
@@ -117,8 +127,9 @@ class Encoder:
         raise Refusal(f"is a {_type_name(value)} that msgpack cannot hold")
 
     def _hook(self, value: Any) -> Packed:
-        if self._encoded and id(value) in self._encoded:
-            return self._encoded[id(value)][1]
+        place = id(value), self._depth  # an object that fits at one depth may not at another
+        if self._encoded and place in self._encoded:
+            return self._encoded[place][1]
         self._depth += 1
         try:
             if self._depth > MAX_OBJECT_DEPTH:
@@ -130,7 +141,7 @@ class Encoder:
                     raise Refusal(_NEEDS_KEY)
                 extension = self._seal(ormsgpack.packb(extension))
             if self._encoded is not None:
-                self._encoded[id(value)] = value, extension
+                self._encoded[place] = value, extension
             return extension
         except BaseException as error:
             self._failure = error  # ormsgpack would replace it with an error of its own
@@ -168,6 +179,10 @@ class Encoder:
                 return path, str(refusal)
             if is_secret(node) and self._seal is None:
                 return path, _NEEDS_KEY
+            if is_secret(node):  # its keys are secret too, so the path ends here
+                if found := self._locate(node.payload[-1], ()):
+                    return path, found[1]
+                continue
             inner = contents(node) or [node.payload]
             pending += [(content, path, ancestors, objects + 1) for content in inner]
         return None

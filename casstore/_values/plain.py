@@ -5,6 +5,8 @@ import datetime
 import math
 from typing import Any
 
+from .._errors import Unserializable
+from .._format.framing import parsing
 from .._format.tags import Tag
 from .arrays import describe_array
 from .decode import decode
@@ -20,14 +22,22 @@ _PRINTABLE_INT_BITS = 14_000  # Python refuses to print much longer ones
 
 def to_plain(tree: Any) -> Any:
     """JSON values map to themselves. An object becomes its fields and a "$type"."""
+    with parsing("a stored value"):
+        try:
+            return _plain(tree)
+        except RecursionError:
+            raise Unserializable("the stored value nests too deeply to show") from None
+
+
+def _plain(tree: Any) -> Any:
     if type(tree) is list:
-        return [to_plain(item) for item in tree]
+        return [_plain(item) for item in tree]
     if (pairs := children(tree)) is not None:
-        return _mapping([(to_plain(key), to_plain(child)) for key, child in pairs])
+        return _mapping([(_plain(key), _plain(child)) for key, child in pairs])
     if type(tree) is bytes:
         return {"$bytes": base64.b64encode(tree).decode()}
     if type(tree) is tuple:  # a key in LangGraph's encoding
-        return to_plain(list(tree))
+        return _plain(list(tree))
     return _node(tree) if type(tree) is Tagged else tree
 
 
@@ -44,23 +54,25 @@ def _node(node: Tagged) -> Any:
     if tag == Tag.SEALED:
         return MASK
     if is_secret(node):
-        return to_plain(payload[-1])
+        return _plain(payload[-1])
     if tag == Tag.CHAIN_MAP:
-        return to_plain(payload)
+        return _plain(payload)
     if inner := contents(node):
-        content = to_plain(inner[0])
+        content = _plain(inner[0])
         if tag in _NAMED_TAGS:
             return _typed(payload[0].rpartition(":")[2], content)
         return _typed(payload[1], content) if tag in _LANGGRAPH_NAMED_TAGS else content
-    if tag in (Tag.ENUM, Tag.CLASS, Tag.TEXTUAL, Tag.ZONE_INFO, Tag.PYDANTIC_TIMEZONE):
-        return to_plain(payload[-1] if type(payload) is list else payload)
+    if tag == Tag.ENUM:
+        return _plain(payload[1])
+    if tag in (Tag.CLASS, Tag.TEXTUAL, Tag.ZONE_INFO, Tag.PYDANTIC_TIMEZONE):
+        return _plain(payload[-1] if type(payload) is list else payload)
     if tag == Tag.LANGGRAPH_METHOD:
-        return to_plain(payload[2])
+        return _plain(payload[2])
     if tag in (Tag.ARRAY, Tag.ARRAY_SCALAR):
         return _array(node)
     if Tag.BIG_INT <= tag < Tag.ENUM:
         return _scalar(decode(Encoder().encode(node)))
-    return {"$type": f"extension {tag}", "value": to_plain(payload)}
+    return {"$type": f"extension {tag}", "value": _plain(payload)}
 
 
 def _typed(name: str, content: Any) -> dict[str, Any]:

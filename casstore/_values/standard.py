@@ -15,9 +15,10 @@ from typing import Any
 from .._errors import Unserializable
 from .._format.framing import from_utf8
 from .._format.tags import Tag
-from .classes import Refusal, class_name, find_class, is_data_class
+from .models import is_data_class
+from .naming import Refusal, class_name, find_class
 from .secret import Secret
-from .tree import Tagged
+from .tree import Tagged, expect
 
 _FACTORIES: dict[str, type] = {
     cls.__name__: cls
@@ -54,8 +55,8 @@ def _lower_default_dict(value: collections.defaultdict[Any, Any]) -> list[Any]:
 
 def _build_default_dict(payload: list[Any]) -> Any:
     name, items = payload
-    factory = name and (_FACTORIES.get(name) or find_class(name, is_data_class))
-    return collections.defaultdict(factory, items)
+    factory = None if name is None else _FACTORIES.get(name) or find_class(name, is_data_class)
+    return collections.defaultdict(factory, expect(dict, items))
 
 
 def _lower_zone(zone: zoneinfo.ZoneInfo) -> str:
@@ -71,6 +72,12 @@ def _build_zone(key: str) -> zoneinfo.ZoneInfo:
         raise Unserializable(f"this machine lacks the time zone {key!r}; install tzdata") from None
 
 
+def _data(wrapper: Any, kind: type) -> Any:
+    if type(wrapper.data) is not kind:
+        raise Refusal(f"is a {type(wrapper).__name__} whose data is not a plain {kind.__name__}")
+    return wrapper.data
+
+
 def _build_counter(counts: dict[Any, Any]) -> Any:
     counter: collections.Counter[Any] = collections.Counter()
     dict.update(counter, counts)
@@ -79,14 +86,15 @@ def _build_counter(counts: dict[Any, Any]) -> Any:
 
 def _build_secret(payload: list[Any]) -> Any:
     name, value = payload
-    return _library_class("pydantic", name)(value) if name in _PYDANTIC_SECRETS else Secret(value)
+    is_pydantic = expect(str, name) in _PYDANTIC_SECRETS
+    return _library_class("pydantic", name)(value) if is_pydantic else Secret(value)
 
 
 def _build_textual(payload: list[Any]) -> Any:
     module, name, text = payload
-    if name not in _TEXTUAL[module]:
+    if expect(str, name) not in _TEXTUAL[module]:
         raise ValueError("not a textual class")
-    return _library_class(module, name)(text)
+    return _library_class(module, name)(expect(str, text))
 
 
 def _library_class(module: str, name: str) -> Any:
@@ -127,7 +135,7 @@ _CONVERSIONS: dict[type, tuple[Tag, Callable[[Any], Any], Callable[[Any], Any]]]
     fractions.Fraction: (
         Tag.FRACTION,
         _attributes("numerator", "denominator"),
-        lambda payload: fractions.Fraction(payload[0], payload[1]),
+        lambda payload: fractions.Fraction(expect(int, payload[0]), expect(int, payload[1])),
     ),
     uuid.UUID: (Tag.UUID, lambda value: value.bytes, lambda data: uuid.UUID(bytes=data)),
     datetime.date: (Tag.DATE, _attributes(*_DATE), _spread(datetime.date)),
@@ -154,11 +162,11 @@ _CONVERSIONS: dict[type, tuple[Tag, Callable[[Any], Any], Callable[[Any], Any]]]
     collections.deque: (
         Tag.DEQUE,
         lambda value: [value.maxlen, list(value)],
-        lambda payload: collections.deque(payload[1], payload[0]),
+        lambda payload: collections.deque(expect(list, payload[1]), payload[0]),
     ),
     collections.ChainMap: (Tag.CHAIN_MAP, lambda value: value.maps, _spread(collections.ChainMap)),
-    collections.UserDict: (Tag.USER_DICT, lambda value: value.data, collections.UserDict),
-    collections.UserList: (Tag.USER_LIST, lambda value: value.data, collections.UserList),
+    collections.UserDict: (Tag.USER_DICT, lambda value: _data(value, dict), collections.UserDict),
+    collections.UserList: (Tag.USER_LIST, lambda value: _data(value, list), collections.UserList),
     types.SimpleNamespace: (Tag.NAMESPACE, vars, lambda names: types.SimpleNamespace(**names)),
     Secret: (Tag.SECRET, lambda secret: ["Secret", secret.get_secret_value()], _build_secret),
 }
@@ -176,7 +184,7 @@ def lower_standard(value: Any) -> Tagged | None:
     cls = type(value)
     if conversion := _CONVERSIONS.get(cls):
         return Tagged(conversion[0], conversion[1](value))
-    package, name = cls.__module__.partition(".")[0], cls.__name__
+    package, name = str(cls.__module__).partition(".")[0], cls.__name__
     if name in _TEXTUAL.get(package, ()):
         return Tagged(Tag.TEXTUAL, [package, name, str(value)])
     if package == "pydantic" and name in _PYDANTIC_SECRETS:

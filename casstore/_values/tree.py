@@ -6,8 +6,8 @@ diffs and the CLI work on trees.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, starmap
+from typing import Any, NamedTuple, TypeVar
 
 import ormsgpack
 
@@ -16,11 +16,23 @@ from .._format.framing import from_utf8, parsing
 from .._format.tags import CONTENT_INDEX, PACKED_TAGS, Tag
 from .._limits import MAX_OBJECT_DEPTH
 
+T = TypeVar("T")
 Encoded = bytes | bytearray | memoryview
 Unseal = Callable[[Any], bytes]  # from the payload of a sealed node to the encoded clear value
 Path = tuple[object, ...]
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes, bytearray, memoryview})
+
+_ANY_KEYS = ormsgpack.OPT_NON_STR_KEYS
+_NESTED_UNPACKS = 4  # each can take half a megabyte of the C stack
+
+_LEAST_ITEMS: dict[int, int] = {
+    **{tag: index + 1 for tag, index in CONTENT_INDEX.items() if index is not None},
+    **dict.fromkeys((Tag.SET, Tag.FROZENSET, Tag.MAP, Tag.CHAIN_MAP), 0),
+    Tag.ENUM: 2,
+    Tag.SECRET: 2,
+    Tag.SEALED: 4,
+}
 
 _LANGGRAPH_SECRETS = (
     ["casstore", "Secret"],
@@ -49,7 +61,15 @@ class Unpacker:
 
     def unpack(self, data: Encoded) -> Any:
         try:
-            return ormsgpack.unpackb(data, ext_hook=self._hook, option=ormsgpack.OPT_NON_STR_KEYS)
+            if self._depth < _NESTED_UNPACKS:
+                return ormsgpack.unpackb(data, ext_hook=self._hook, option=_ANY_KEYS)
+            # Deep down, extensions are built between two passes, off the native unpacker's stack.
+            found: list[tuple[int, bytes]] = []
+            value = ormsgpack.unpackb(data, ext_hook=lambda *e: found.append(e), option=_ANY_KEYS)
+            if not found:
+                return value
+            built = iter(list(starmap(self._hook, found)))
+            return ormsgpack.unpackb(data, ext_hook=lambda *_: next(built), option=_ANY_KEYS)
         except ormsgpack.MsgpackDecodeError as error:
             failure, self._failure = self._failure, None
             if failure is not None:
@@ -57,6 +77,10 @@ class Unpacker:
             raise Corrupt("a stored value is malformed") from error
 
     def build(self, tag: int, payload: Any) -> Any:
+        """Whatever passes here is safe to walk and to encode again."""
+        is_short = tag in _LEAST_ITEMS and len(expect(list, payload)) < _LEAST_ITEMS[tag]
+        if tag < 0 or is_short or (tag == Tag.MAP and len(payload) % 2):
+            raise Corrupt("a stored value is malformed")
         return Tagged(tag, payload)
 
     def _hook(self, tag: int, data: bytes) -> Any:
@@ -78,6 +102,13 @@ class Unpacker:
 def read_tree(data: Encoded, unseal: Unseal | None = None) -> Any:
     with parsing("a stored value"):
         return Unpacker(unseal).unpack(data)
+
+
+def expect(kind: type[T], value: object) -> T:
+    """Stored bytes could put a range of 10**18 items where a list is to be copied."""
+    if type(value) is not kind:
+        raise Corrupt("a stored value is malformed")
+    return value
 
 
 def is_sealed(value: object) -> bool:
