@@ -108,6 +108,16 @@ class ChunkSource:
                 hasher.update(part)
             _check_digest(field, hasher)
 
+    def is_intact(self, field: Located, unsent: ChunkSink) -> bool:
+        """Whether the chunks that a field is made of can still be read."""
+        pieces = [p for p in field.resolve() if type(p[0]) is bytes and p[0] not in unsent]
+        try:
+            for _ in self._slices(pieces, ()):
+                pass
+        except Corrupt:
+            return False
+        return True
+
     def _parts(
         self, fields: Sequence[Located], records: Sequence[Record]
     ) -> Iterator[tuple[Located, Iterator[memoryview]]]:
@@ -115,8 +125,6 @@ class ChunkSource:
             pieces = [piece for field in fields for piece in field.resolve()]
             if sum(field.size for field in fields) > MAX_STATE_BYTES:
                 raise Corrupt("a manifest states an impossible size")
-            if any(type(field.line[1]) is not bytes for field in fields):
-                raise Corrupt("a manifest is malformed")
         parts = self._slices(pieces, records)
         for field in fields:
             yield field, islice(parts, len(field.own))

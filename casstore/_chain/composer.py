@@ -1,19 +1,20 @@
 """Turns a run's next steps and log entries into records, each stored against what came before."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
-from .._errors import Corrupt
+from .._errors import Corrupt, Unserializable
 from .._format import positions
 from .._format.chunks import FAST_LEVEL
-from .._format.framing import utf8
+from .._format.framing import parsing, utf8
 from .._format.heads import Head
 from .._format.records import Record, encode_pieces, record_id
 from .._format.rows import Row
+from .._limits import MAX_FIELDS, MAX_STATE_BYTES
 from .chunk_io import ChunkSink, ChunkSource
 from .matching import Buffer
 from .pieces import Field, Inline, Located
-from .placing import Placer, copied_bytes, is_worn
+from .placing import MAX_RECORD_PIECES, Placer, copied_bytes, is_worn
 from .segment import Segment
 from .shelf import Shelf
 from .tail import Tail
@@ -46,10 +47,12 @@ class Composer:
     def continuing(
         cls, segment: Segment, stop: int | None = None, level: int = FAST_LEVEL
     ) -> "Composer":
-        composer = cls(Tail.continuing(segment, stop), level)
+        with parsing("a manifest"):
+            composer = cls(Tail.continuing(segment, stop), level)
         for record in reversed(composer.tail.records):
             if positions.is_step(record.position):
                 step = next(segment.manifests(record.position, record.position))
+                _check_sources(step.fields.values(), composer.tail.records)
                 composer._fields, composer._step_id = step.fields, step.id
                 composer.step_position, composer.step_size = step.position, step.size
                 break
@@ -102,7 +105,7 @@ class Composer:
         previous = self._fields
         given: dict[bytes, Buffer] = dict(zip(map(utf8, values), values.values(), strict=True))
         fields = dict(previous) if merge else {}
-        worn = self._worn_fields() if is_full else {}
+        worn = self._worn_fields(given, sink, source) if is_full else {}
         self._read_back([previous.get(name) for name in given if name not in worn], source)
         if merge and worn:
             self._read_back([field for name, field in worn.items() if name not in given], source)
@@ -119,6 +122,12 @@ class Composer:
             else:
                 fields[name] = _new_field(placer, name, value, old, inline_bytes)
                 changed.append(name)
+        size = sum([len(f.value) if f.value else f.size for f in fields.values()])
+        if size > MAX_STATE_BYTES or len(fields) > MAX_FIELDS:
+            raise Unserializable(
+                f"the update would take the state past the limit of {MAX_STATE_BYTES:,} bytes"
+                f" or {MAX_FIELDS:,} top-level fields"
+            )
         literal = placer.finish()
         removed = [] if merge else [name for name in previous if name not in fields]
         self._retire([*changed, *removed], fields)
@@ -132,7 +141,7 @@ class Composer:
         link = parent if is_full or parent != self._step_id else None
         self.tail.append(Record(position, time, step_id, link, note, listed, order, literal))
         self._fields, self._step_id, self.step_position = fields, step_id, position
-        self.step_size = sum([len(f.value) if f.value else f.size for f in fields.values()])
+        self.step_size = size
         return step_id
 
     def take_rows(self, *, whole: bool = False) -> tuple[int | None, list[Row]]:
@@ -151,8 +160,20 @@ class Composer:
             tail = self.tail = Tail(tail.position, tail.last)
         return Placer(len(tail.records), sink, self._shelf, self._fields, starts_run=not tail.last)
 
-    def _worn_fields(self) -> dict[bytes, Located]:
-        return {n: f for n, f in self._fields.items() if type(f) is Located and is_worn(f)}
+    def _worn_fields(
+        self, given: Container[bytes], sink: ChunkSink, source: ChunkSource
+    ) -> dict[bytes, Located]:
+        """Those that a new segment stores afresh."""
+        located = {name: field for name, field in self._fields.items() if type(field) is Located}
+        if sum(len(field.resolve()) for field in located.values()) > MAX_RECORD_PIECES:
+            return located
+        # A value held in memory is never read back, so damage under it would go on unnoticed.
+        return {
+            name: field
+            for name, field in located.items()
+            if is_worn(field)
+            or (name in given and field.value and not source.is_intact(field, sink))
+        }
 
     def _read_back(self, fields: list[Field | None], source: ChunkSource) -> None:
         unread = [field for field in fields if type(field) is Located and field.value is None]
@@ -180,6 +201,17 @@ class Composer:
             *field.line,
             encode_pieces(field.resolve() if whole else field.own, self.tail.table),
         ]
+
+
+def _check_sources(fields: Iterable[Field], records: Sequence[Record]) -> None:
+    with parsing("a manifest"):
+        for field in fields:
+            if type(field) is Located:
+                for source, offset, length in field.resolve():
+                    if source is None or (
+                        type(source) is int and offset + length > len(records[source].literal)
+                    ):
+                        raise Corrupt("a manifest copies from nowhere")
 
 
 def _new_field(

@@ -14,6 +14,7 @@ MIN_MATCH = 32  # a shorter copy costs more to describe than to compress
 _LONG_MATCH = 1024  # a match this long is no coincidence
 _FIRST_BLOCK, _LARGEST_BLOCK = 256, 1 << 20
 _BYTES_PER_PROBE = 512  # one search is allowed for this many bytes of the value
+_MAX_PROBES = 1 << 17
 _MOVE_SEARCH_BYTES = 8 << 10
 _MOVE_SAMPLES = 4
 _MAX_INDEXED_BLOCKS = 1 << 16
@@ -84,7 +85,7 @@ def extend(
 
 
 def find_matches(old: Buffer, old_start: int, value: Buffer, start: int) -> list[Match]:
-    """Matches between `old[old_start:]` and `value[start:]`, in order and without overlap."""
+    """Matches between `old[old_start:]` and `value[start:]`, in order. None overlap in either."""
     new, old_size = memoryview(value), len(old) - old_start
     if value.startswith(memoryview(old)[old_start:], start):
         return [Match(start, old_start, old_size)] if old_size else []
@@ -101,8 +102,17 @@ def find_matches(old: Buffer, old_start: int, value: Buffer, start: int) -> list
     matched = sum(match.length for match in matches)
     if limit - matched >= max(_MOVE_SEARCH_BYTES, old_size // 32):
         matches += _moved(old, old_start, new, list(gaps(matches, start, len(new))))
-        matches.sort()
+        return sorted(_apart_in_old(matches))
     return matches
+
+
+def _apart_in_old(matches: list[Match]) -> Iterator[Match]:
+    end = 0
+    for new, old, length in sorted(matches, key=lambda match: (match.old, -match.length)):
+        shared = max(0, end - old)
+        if length - shared >= MIN_MATCH:
+            yield Match(new + shared, old + shared, length - shared)
+            end = old + length
 
 
 def gaps(matches: list[Match], start: int, end: int) -> Iterator[tuple[int, int]]:
@@ -118,7 +128,7 @@ def _in_order(
     old: Buffer, old_at: int, old_end: int, new: memoryview, at: int, end: int
 ) -> Iterator[Match]:
     """After each edit, look ever further ahead for where the two values agree again."""
-    probes = 64 + (end - at) // _BYTES_PER_PROBE
+    probes = 64 + min((end - at) // _BYTES_PER_PROBE, _MAX_PROBES)
     anchor, skip = MIN_MATCH, 0
     while probes and min(end - at, old_end - old_at) >= anchor:
         probes -= 1
@@ -133,6 +143,7 @@ def _in_order(
             skip = skip * 2 + 16
             continue
         match = extend(old, found, old_at, new, probe, at, end)
+        match = Match(match.new, match.old, min(match.length, old_end - match.old))
         yield match
         at, old_at, skip = match.new + match.length, match.old + match.length, 0
         # Records that look alike give short false matches; longer anchors pass over those.

@@ -9,7 +9,9 @@ from typing import Any
 from blake3 import blake3
 
 from .._errors import Corrupt
-from .._format.records import MAX_PIECES, Piece, Source, body_digest, decode_pieces, header_length
+from .._format.records import Piece, Source, body_digest, decode_pieces, header_length
+
+_MERGED_IN_TURN = 32  # that takes quadratic time, so more are halved first
 
 _source, _length = itemgetter(0), itemgetter(2)
 
@@ -41,11 +43,12 @@ class Layout:
     def substitute(self, pieces: list[Piece], source: Source = None) -> list[Piece]:
         """Replace the pieces that come from `source`, which is the body laid out here."""
         result: list[Piece] = []
+        most = len(self._pieces) + len(pieces)
         for piece in pieces:
             if piece[0] == source:
                 result += self.slice(piece[1], piece[2])
-                if len(result) > MAX_PIECES:
-                    raise Corrupt("a value has too many pieces")
+                if len(result) > most:
+                    raise Corrupt("a record copies the same bytes twice")
             else:
                 result.append(piece)
         return result
@@ -127,6 +130,9 @@ class Located:
 
 
 def _merged(edits: list[list[Piece]]) -> list[Piece]:
+    if len(edits) > _MERGED_IN_TURN:
+        half = len(edits) // 2
+        return Layout(_merged(edits[:half])).substitute(_merged(edits[half:]))
     merged = list(edits[0])
     size = total_length(merged)
     for edit in edits[1:]:

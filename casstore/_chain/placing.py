@@ -10,6 +10,7 @@ from .matching import Buffer, Match, find_matches, gaps
 from .pieces import Field, Layout, Located, total_length
 from .shelf import Shelf
 
+MAX_RECORD_PIECES = 1 << 18  # keeps a record well under its limit in bytes
 _CHUNK_FROM_BYTES = 16 << 10  # below this, new bytes compress better beside their neighbours
 _FIRST_CHUNK_FROM_BYTES = 4 << 10  # a run's first step tends to be a prompt that others share
 _MAX_LITERAL_BYTES = 64 << 10
@@ -33,6 +34,7 @@ class Placer:
         self._chunk_from = _FIRST_CHUNK_FROM_BYTES if starts_run else _CHUNK_FROM_BYTES
         self._literal = bytearray()
         self._placed: list[Located] = []
+        self._pieces_left = MAX_RECORD_PIECES
 
     def place(self, name: bytes, value: Buffer, base: Located | None) -> Located:
         skip, view = header_length(value), memoryview(value)
@@ -41,18 +43,24 @@ class Placer:
         if base is not None and base.value is not None:
             base_skip = len(base.line[1])
             matches = find_matches(base.value, base_skip, value, skip)
+        if 2 * len(matches) > self._pieces_left:
+            matches = []
         parts: list[tuple[int, list[Piece]]] = [
             (match.new, [(None, match.old - base_skip, match.length)]) for match in matches
         ]
         for start, end in gaps(matches, skip, len(value)):
             others = (f for f in self._current.values() if type(f) is Located and f is not base)
             shared = self._shelf.find(value, start, end, others)
-            if sum(len(pieces) for _, pieces in shared) > piece_allowance(end - start):
+            if sum(len(pieces) for _, pieces in shared) > min(
+                piece_allowance(end - start), self._pieces_left
+            ):
                 shared = []
+            self._pieces_left -= 1 + sum(len(pieces) + 1 for _, pieces in shared)
             parts += [(match.new, pieces) for match, pieces in shared]
             for at, until in gaps([match for match, _ in shared], start, end):
                 parts.append((at, self._store(view[at:until])))
         parts.sort()
+        self._pieces_left -= len(matches)
 
         hasher = self._hash(view, skip, base, matches)
         line = name, bytes(view[:skip]), hasher.digest(DIGEST_BYTES)

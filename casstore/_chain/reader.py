@@ -59,7 +59,10 @@ class Reader:
         if stored is None:
             raise NotFound(f"there is no run named {self.head.name!r}")
         if stored != self.stored_head:
-            self.head, self.stored_head = decode_head(self.key, stored), stored
+            head = decode_head(self.key, stored)
+            if not _is_possible(head):
+                raise Corrupt(f"the head of run {head.name!r} is malformed")
+            self.head, self.stored_head = head, stored
 
     def segment(self, position: int | None) -> Segment | None:
         """The one that would hold `position`, or the latest step. None if the run is empty."""
@@ -168,7 +171,11 @@ class Reader:
             found = next(self.manifests(segment, position, position), None)
             return found or self.at(position)
         steps = (manifest for manifest in self.scan_back(head.latest) if manifest.is_step)
-        return next(islice(steps, -1 - number, None), None) or self.step(number)  # gc got in
+        if found := next(islice(steps, -1 - number, None), None):
+            return found
+        if not self.was_rewritten(segment):
+            raise self.damaged(Corrupt("it has fewer steps than its head states"))
+        return self.step(number)
 
     def load_step(self, number: int, names: Iterable[str] | None = None) -> tuple[Manifest, Values]:
         while True:
@@ -215,6 +222,16 @@ class Reader:
     def damaged(self, damage: Corrupt, position: int = 0) -> Corrupt:
         where = f" at {positions.describe(position)}" if position else ""
         return Corrupt(f"run {self.head.name!r} is damaged{where}: {damage}")
+
+
+def _is_possible(head: Head) -> bool:
+    places = head.latest, head.segment, head.boundary
+    return (
+        0 <= min(places) <= max(places) <= head.last <= head.clock < positions.END
+        and positions.is_step(head.latest)
+        and 0 <= head.steps <= positions.step_at(head.latest) + 1
+        and 0 <= head.logical_bytes < positions.END
+    )
 
 
 class _Dropped(NotFound):

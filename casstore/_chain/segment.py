@@ -138,6 +138,8 @@ class Segment:
     def _apply(self, record: Record, fields: dict[bytes, Field]) -> dict[bytes, Field]:
         for field in record.fields:
             name = field[0]
+            if type(name) is not bytes or (len(field) > 1 and type(field[1]) is not bytes):
+                raise Corrupt("a manifest is malformed")
             if len(field) == 2:
                 fields[name] = Inline(name, field[1])
             elif len(field) == 1:

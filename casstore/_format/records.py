@@ -1,7 +1,8 @@
 """Records: the manifest of one step, or one entry of the log.
 
 A field's encoded value is a msgpack length header and a body. The body is stored as pieces, each
-a range of a chunk, of a record's literal bytes, or of the same field's body one step earlier.
+a range of a chunk, of a record's literal bytes, or of the same field's body one step earlier. No
+two pieces copy the same byte of that earlier body, so a body never has more pieces than are stored.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,10 +12,10 @@ import ormsgpack
 from blake3 import blake3
 
 from .._errors import Corrupt
+from .chunks import MAX_CHUNK_BYTES
 
 DIGEST_BYTES = 16
 MAX_RECORD_BYTES = 16 << 20
-MAX_PIECES = 1 << 20
 
 # A chunk's id, the index of a record in the segment, or None for the field's previous body.
 Source = bytes | int | None
@@ -46,11 +47,12 @@ def encode_record(record: Record) -> bytes:
 
 def decode_records(stream: bytes | bytearray, count: int) -> list[Record]:
     records = list(map(Record._make, ormsgpack.unpackb(b"\xdd" + count.to_bytes(4) + stream)))
-    for position, time, record_id, _, note, fields, _, literal in records:
+    for position, time, record_id, parent, note, fields, _, literal in records:
         if not (
             type(position) is type(time) is int
             and type(record_id) is type(note) is type(literal) is bytes
             and type(fields) is list
+            and (parent is None or type(parent) is bytes)
         ):
             raise Corrupt("a record is malformed")
     return records
@@ -91,6 +93,8 @@ def decode_pieces(flat: list[Any], table: Sequence[bytes]) -> list[Piece]:
     numbers = iter(flat)
     for source, offset, length in zip(numbers, numbers, numbers, strict=True):
         if not (type(offset) is type(length) is int and offset >= 0 and length > 0):
+            raise Corrupt("a record holds an impossible range")
+        if source is not None and (type(source) is not int or length > MAX_CHUNK_BYTES):
             raise Corrupt("a record holds an impossible range")
         pieces.append((source if source is None or source >= 0 else table[~source], offset, length))
     return pieces

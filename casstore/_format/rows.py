@@ -13,6 +13,7 @@ import zstandard
 from .._errors import Corrupt
 from .chunks import FAST_LEVEL
 from .framing import frame, parsing, unframe, utf8
+from .positions import END
 
 MAX_SEGMENT_BYTES = 48 << 20  # two records of the largest size, and what may come between them
 
@@ -78,8 +79,8 @@ def encode_row(
 def decode_block(row: Row) -> Block:
     position, _, chunks, data = row
     match unframe(data, position.to_bytes(8) + b"".join(chunks), "a row"):
-        case [int(), int(records), int(size), int(), int(), bytes()] as block if (
-            0 < records <= size
+        case [int(), int(records), int(size), int(span), int(gap), bytes()] as block if (
+            0 < records <= size and 0 <= span <= END - position and 0 < gap <= position
         ):
             return Block._make(block)
     raise Corrupt("a row is malformed")
@@ -88,7 +89,9 @@ def decode_block(row: Row) -> Block:
 def decode_summary(position: int, data: bytes) -> Summary:
     with parsing("a segment's summary"):
         summary = Summary._make(unframe(data, position.to_bytes(8), "a segment's summary"))
-    if list(map(type, summary)) != [int, bool, bytes, bytes]:
+    if list(map(type, summary)) != [int, bool, bytes, bytes] or not (
+        0 <= summary.previous < position
+    ):
         raise Corrupt("a segment's summary is malformed")
     return summary
 
