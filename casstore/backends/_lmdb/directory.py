@@ -10,7 +10,7 @@ import fcntl
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -38,9 +38,10 @@ def open_directory(path: Path, create: bool) -> "Directory":
     """Each call is matched by one to `Directory.release`."""
     path = path.resolve()
     try:
-        if create and not path.exists():
-            path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            flush(path.parent)
+        if create:
+            for missing in [each for each in (path, *path.parents) if not each.exists()][::-1]:
+                missing.mkdir(mode=0o700 if missing == path else 0o777, exist_ok=True)
+                flush(missing.parent)
         if not path.exists():
             raise NotFound(f"there is no store at {str(path)!r}")
         if not path.is_dir():
@@ -73,7 +74,7 @@ class Directory:
         self._fd: int | None = None
         self._close_fd: Callable[[], object] = lambda: None
         self._locked = False
-        self._inode = self._size = 0  # of the data file, when it was last used
+        self._inode = self._size = self._extent = 0  # of the data file, when it was last used
         forking.watch(self)
 
     def prepare(self, create: bool) -> None:
@@ -101,7 +102,9 @@ class Directory:
         with self.locked(fcntl.LOCK_EX):
             self.check_writable()
             self._follow_data_file()
-            return self.file.transact(work, write=True)
+            result = self.file.transact(work, write=True)
+            self._cover_free_pages()
+            return result
 
     def check_writable(self) -> None:
         if not self._writable:
@@ -161,7 +164,7 @@ class Directory:
     def _follow_data_file(self) -> None:
         """Notice a file that gc has replaced, or that has shrunk and would fault when read."""
         status = os.stat(self._data_path)
-        if status.st_ino != self._inode or status.st_size < self._size or not self.file.is_open:
+        if status.st_ino != self._inode or not self.file.is_open or self._is_cut(status.st_size):
             self.file.close()
             if _identity(self.path.stat()) != self._identity:
                 raise StorageError(f"store {str(self.path)!r} was replaced; open it again")
@@ -171,7 +174,20 @@ class Directory:
             except BaseException:
                 self.file.close()
                 raise
+            self._extent = self.file.extent()
         self._inode, self._size = status.st_ino, status.st_size
+
+    def _is_cut(self, size: int) -> bool:
+        """One that grew and was then truncated can still be larger than when last seen."""
+        return size < self._size or size < self.file.extent() != self._extent
+
+    def _cover_free_pages(self) -> None:
+        """LMDB can leave its last pages unwritten, and a short file takes long to prove whole."""
+        extent = self.file.extent()
+        if extent > self._size:
+            with suppress(OSError):  # the commit stands
+                if os.stat(self._data_path).st_size < extent:
+                    os.truncate(self._data_path, extent)
 
     def _create_data_file(self, create: bool) -> None:
         if set(os.listdir(self.path)) - _HARMLESS_NAMES:

@@ -10,19 +10,28 @@ import lmdb.verify
 from ..._errors import Corrupt
 
 # The layout of LMDB 0.9 on 64-bit machines.
-_META = struct.Struct("=16xI20xI36xQ48xQQ")
-_PAGE_HEADER = struct.Struct("=10xHH")
-_NODE = struct.Struct("=IH2xQ")
+_META = struct.Struct("=16xI20xIH2x3Q8xQ4xH2x3Q16xQQ")
+_PAGE_HEADER = struct.Struct("=10xHH2x")
+_NODE = struct.Struct("=IH2xQQ")
 _MAGIC = 0xBEEFC0DE
-_BRANCH_PAGE = 1
+_META_PAGES = 2
+_BRANCH_PAGE = _OVERFLOW_NODE = 1
+_TREE_FLAGS, _INTEGER_KEYS = 0x7F, 0x08
 _NO_PAGE = (1 << 64) - 1
-_MAX_TREE_DEPTH = 32
 
 
 class _Meta(NamedTuple):
     magic: int
     page_size: int
+    free_flags: int
+    free_branches: int
+    free_leaves: int
+    free_overflows: int
     free_root: int
+    flags: int
+    branches: int
+    leaves: int
+    overflows: int
     last_page: int
     transaction: int
 
@@ -39,9 +48,12 @@ def check_before_mapping(path: Path) -> None:
             # LMDB can leave free pages at the end unwritten, so a short file may yet be whole.
             if size < (newer.last_page + 1) * newer.page_size and structural_problems(path):
                 raise Corrupt(f"{what} is truncated or damaged; restore it from a backup")
+            last_commit, free_pages = _free_list(fd, newer)
             # One flipped bit in a commit's number would make LMDB serve the commit before it.
-            if _last_commit(fd, older) > _last_commit(fd, newer):
+            if last_commit not in (0, newer.transaction) or _free_list(fd, older)[0] > last_commit:
                 raise Corrupt(f"{what} is damaged: its last two commits are out of order")
+            if not _adds_up(newer, free_pages):
+                raise Corrupt(f"{what} is damaged: its pages do not add up")
         except (struct.error, ValueError, OverflowError):
             raise Corrupt(f"{what} is truncated, damaged or not an LMDB file") from None
 
@@ -56,24 +68,42 @@ def structural_problems(path: Path) -> list[str]:
 def _metas(fd: int) -> tuple[_Meta, _Meta]:
     first = _Meta._make(_META.unpack(os.pread(fd, _META.size, 0)))
     second = _Meta._make(_META.unpack(os.pread(fd, _META.size, first.page_size)))
-    if not (first.magic == second.magic == _MAGIC and first.page_size == second.page_size > 0):
-        raise ValueError("bad meta page")
+    for meta in (first, second):
+        # LMDB aborts the process on flags that do not suit its free list.
+        found = meta.magic, meta.page_size, meta.free_flags & _TREE_FLAGS, meta.flags
+        if found != (_MAGIC, first.page_size, _INTEGER_KEYS, 0) or not meta.page_size:
+            raise ValueError("bad meta page")
     return first, second
 
 
-def _last_commit(fd: int, meta: _Meta) -> int:
-    """A second witness to a commit's number: the last key in its list of freed pages."""
-    page_number = meta.free_root
-    if page_number == _NO_PAGE:
-        return 0
-    for _ in range(_MAX_TREE_DEPTH):
-        if page_number > meta.last_page or page_number >> 40:
-            break
-        page = os.pread(fd, meta.page_size, page_number * meta.page_size)
+def _adds_up(meta: _Meta, free_pages: int) -> bool:
+    """If the last page's number were too low, the next commit would overwrite live pages."""
+    in_trees = (
+        *(meta.free_branches, meta.free_leaves, meta.free_overflows),
+        *(meta.branches, meta.leaves, meta.overflows),
+    )
+    return _META_PAGES + sum(in_trees) + free_pages == meta.last_page + 1
+
+
+def _free_list(fd: int, meta: _Meta) -> tuple[int, int]:
+    """The last commit that freed pages, a second witness to its number, and the free pages."""
+    last_commit = free_pages = 0
+    pending = [] if meta.free_root == _NO_PAGE else [meta.free_root]
+    seen = set()
+    while pending:
+        number = pending.pop()
+        if number in seen or number > meta.last_page:
+            raise ValueError("bad free list")
+        seen.add(number)
+        page = os.pread(fd, meta.page_size, number * meta.page_size) + bytes(_NODE.size)
         flags, pointers_end = _PAGE_HEADER.unpack_from(page)
-        (last_node,) = struct.unpack_from("=H", page, pointers_end - 2)
-        child_low, child_high, key = _NODE.unpack_from(page + bytes(8), last_node)
-        if not flags & _BRANCH_PAGE:
-            return int(key)
-        page_number = child_low | child_high << 32
-    raise ValueError("bad free list")
+        for (node,) in struct.iter_unpack("=H", page[_PAGE_HEADER.size : pointers_end]):
+            child, node_flags, commit, count = _NODE.unpack_from(page, node)
+            if flags & _BRANCH_PAGE:
+                pending.append(child | node_flags << 32)
+                continue
+            if node_flags & _OVERFLOW_NODE:  # then `count` is the page that the list is on
+                at = count * meta.page_size + _PAGE_HEADER.size
+                (count,) = struct.unpack("=Q", os.pread(fd, 8, at))
+            last_commit, free_pages = max(last_commit, commit), free_pages + count
+    return last_commit, free_pages

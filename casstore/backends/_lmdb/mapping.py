@@ -1,7 +1,9 @@
 """One LMDB file, opened on demand, with a map that grows as needed."""
 
+import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
@@ -11,6 +13,7 @@ T = TypeVar("T")
 Transaction: TypeAlias = "lmdb.Transaction[bytes]"
 
 _MAP_HEADROOM = 64 << 20  # small, so that many stores fit under `ulimit -v`
+_NEARBY_FDS = 8
 _REMAP_AFTER_BYTES = 64 << 20  # pages once read count as resident until they are unmapped
 
 
@@ -24,7 +27,7 @@ class MappedFile:
         self._writable = writable
         self._env: lmdb.Environment | None = None
         self._headroom = _MAP_HEADROOM
-        self._bytes_touched = 0
+        self._bytes_touched = self._page_size = 0
 
     @property
     def is_open(self) -> bool:
@@ -47,6 +50,10 @@ class MappedFile:
                     self.close()  # a failed write can leave the environment unusable
                     raise
 
+    def extent(self) -> int:
+        """How far into the file the latest commit may point; 0 while it is not mapped."""
+        return 0 if self._env is None else (self._env.info()["last_pgno"] + 1) * self._page_size
+
     def touched(self, size: int) -> None:
         self._bytes_touched += size
 
@@ -61,6 +68,7 @@ class MappedFile:
     def _attempt(self, work: Callable[[Transaction], T], write: bool) -> T:
         if self._env is None:
             self._env = self._open()
+            self._page_size = self._env.stat()["psize"]
         txn = self._env.begin(write=write)
         try:
             result = work(txn)
@@ -71,8 +79,10 @@ class MappedFile:
             txn.abort()
 
     def _open(self) -> lmdb.Environment:
-        size = self.path.stat().st_size
-        return lmdb.open(
+        with self.path.open("rb", buffering=0) as file:
+            first_free_fd, status = file.fileno(), os.fstat(file.fileno())
+        size = status.st_size
+        env = lmdb.open(
             str(self.path),
             map_size=(size + size // 4 + self._headroom) >> 20 << 20,
             subdir=False,
@@ -83,6 +93,12 @@ class MappedFile:
             lock=False,
             lib_version=0,  # the default file format depends on an environment variable
         )
+        # LMDB leaves its descriptor open across exec, and does not say which one it is.
+        for fd in range(first_free_fd, first_free_fd + _NEARBY_FDS):
+            with suppress(OSError):
+                if os.path.samestat(os.fstat(fd), status):
+                    os.set_inheritable(fd, False)
+        return env
 
 
 def scratch_file(path: Path) -> MappedFile:
