@@ -115,10 +115,10 @@ class _OneKey:
 def key_provider(key: bytes | KeyProvider | None) -> KeyProvider | None:
     if key is None or isinstance(key, KeyProvider):
         return key
-    check_key(key)
-    return _OneKey(bytes(key))
+    return _OneKey(checked_key(key))
 
 
-def check_key(key: object) -> None:
+def checked_key(key: object) -> bytes:
     if not isinstance(key, bytes | bytearray) or len(key) != KEY_BYTES:
         raise InvalidInput(f"a key must be {KEY_BYTES} random bytes, or a casstore.Keyring")
+    return bytes(key)

@@ -11,13 +11,13 @@ from typing import Any
 import ormsgpack
 from blake3 import blake3
 
-from .._errors import Corrupt, MissingKey
+from .._errors import Corrupt, Error, MissingKey
 from .._format.framing import parsing
 from .._format.header import FORMAT_VERSION
 from .._format.tags import CONTENT_INDEX, Tag
 from .._values.encode import Encoder, container_header, has_plain_keys
 from .._values.tree import SCALARS, Tagged, is_secret
-from .keys import KeyProvider, check_key
+from .keys import KeyProvider, checked_key
 
 KEY_ID_BYTES = 8
 _MAC_BYTES = 16
@@ -42,7 +42,6 @@ class _Key:
         # Imported here, since most programs never need it and it is slow to load.
         from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-        check_key(key)
         self.id = key_id(key)
         self.cipher = AESSIV(_derive(key, "encryption", 64))
         self._mac_key = _derive(key, "authentication", 32)
@@ -96,10 +95,16 @@ class Sealer:
                 raise Corrupt("a sealed value was altered") from None
 
     def _each_key(self) -> Iterator[_Key]:
-        keys = self._provider.data_keys()
+        try:
+            keys = list(self._provider.data_keys())
+        except Error:
+            raise
+        except Exception as error:
+            raise MissingKey(f"the key provider raised {type(error).__name__}") from error
         if not keys:
             raise MissingKey("the key provider gave no key")
         for key in keys:
+            key = checked_key(key)
             yield self._keys.get(key) or self._keys.setdefault(key, _Key(key))
 
 
@@ -132,19 +137,27 @@ class _Parts:
     def _of_container(self, value: Any, encoded: bytes | None) -> bytes:
         pack = self._encoder.pack
         if type(value) is list:
-            header = container_header(0x90, len(value))
-            return self._of_items(header, list(map(pack, value)), [b""] * len(value), value)
-        if type(value) is dict and has_plain_keys(value):
-            keys = list(map(pack, value))
-            items = list(map(bytes.__add__, keys, map(pack, value.values())))
-            header = container_header(0x80, len(value))
-            return self._of_items(header, items, keys, list(value.values()))
-        encoded = encoded or pack(value)
+            header, keys = container_header(0x90, len(value)), [b""] * len(value)
+            items = list(map(pack, value))
+        elif type(value) is dict and has_plain_keys(value):
+            header, keys = container_header(0x80, len(value)), list(map(pack, value))
+            value = list(value.values())
+            items = list(map(bytes.__add__, keys, map(pack, value)))
+        else:
+            return self._of_extension(value, encoded or pack(value))
+        # A registered encode function need not give the same result twice.
+        if encoded and len(encoded) != len(header) + sum(map(len, items)):
+            return self._seal(encoded)
+        return self._of_items(header, items, keys, value)
+
+    def _of_extension(self, value: Any, encoded: bytes) -> bytes:
         payload = self._payload(value)
-        if payload is None:
-            return self._recent.get(encoded) or self._remember(encoded, self._seal(encoded))
-        inner = pack(payload)
-        return self._seal(encoded[: -len(inner)]) + self._of_container(payload, inner)
+        if payload is not None:
+            inner = self._encoder.pack(payload)
+            if encoded.endswith(inner):
+                return self._seal(encoded[: -len(inner)]) + self._of_container(payload, inner)
+        # Text is never cut: whoever could move a secret across a cut could guess it byte by byte.
+        return self._recent.get(encoded) or self._remember(encoded, self._seal(encoded))
 
     def _payload(self, value: Any) -> Any:
         """What an extension holds, if it is a container whose encoding ends with that."""

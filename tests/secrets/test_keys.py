@@ -1,0 +1,111 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import casstore
+from casstore import Keyring, Secret
+
+from .stored import KEY, OTHER_KEY
+
+
+@pytest.fixture
+def ring(tmp_path):
+    return Keyring.create(tmp_path / "keys" / "ring")
+
+
+def test_a_key_file_is_private_and_never_overwritten(ring):
+    ring.rotate()
+    assert ring.path.stat().st_mode & 0o777 == 0o600
+    assert os.listdir(ring.path.parent) == ["ring"]
+    with pytest.raises(casstore.AlreadyExists):
+        Keyring.create(ring.path)
+    assert len(set(ring.data_keys())) == 2
+
+
+def test_new_writes_use_the_newest_key_and_old_steps_stay_readable(path, ring):
+    with casstore.open(path, key=ring) as store:
+        run = store.run("r")
+        run.save({"x": Secret(1)})
+        Keyring(ring.path).rotate()  # as another process would
+        run.save({"x": Secret(1)})
+        assert run.restore(0) == run.restore(1) == {"x": Secret(1)}
+    for step, key in enumerate(reversed(ring.data_keys())):
+        with casstore.open(path, key=key) as store:
+            assert store.run("r").restore(step) == {"x": Secret(1)}
+            with pytest.raises(casstore.MissingKey):
+                store.run("r").restore(1 - step)
+
+
+def test_rotations_at_once_lose_no_key(ring):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: Keyring(ring.path).rotate(), range(12)))
+    assert len(set(ring.data_keys())) == 13
+
+
+def test_a_missing_key_file_is_an_error_and_is_not_made_anew(path, ring):
+    with casstore.open(path, key=ring) as store:
+        ring.path.unlink()
+        for use in (lambda: Keyring(ring.path), lambda: store.run("r").save({"x": Secret(1)})):
+            with pytest.raises(casstore.MissingKey, match="key file"):
+                use()
+    with pytest.raises(casstore.Error):
+        ring.rotate()
+    assert not ring.path.exists()
+
+
+@pytest.mark.parametrize(
+    "content", [b"", KEY, b"[]", b'{"keys": []}', b'{"keys": [{"key": "AAAA", "created": ""}]}']
+)
+def test_a_file_that_is_not_a_keyring_is_refused(tmp_path, content):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(casstore.InvalidInput, match="not a key file"):
+        Keyring(tmp_path / "file")
+
+
+def test_keys_do_not_live_in_the_store(ring):
+    with pytest.raises(casstore.InvalidInput, match="inside the store"):
+        casstore.open(ring.path.parent, key=ring)
+
+
+@pytest.mark.parametrize("key", [b"", b"short", "p" * 32, KEY + b"x", 32])
+def test_a_key_is_32_bytes(path, key):
+    with pytest.raises(casstore.InvalidInput, match="32"):
+        casstore.open(path, key=key)
+
+
+class Service:
+    def __init__(self, answer):
+        self.answer = answer
+
+    def data_keys(self):
+        return self.answer()
+
+
+def test_keys_can_come_from_a_provider(path):
+    service = Service(lambda: [bytearray(KEY)])
+    with casstore.open(path, key=service) as store:
+        store.run("r").save({"x": Secret(1)})
+        service.answer = lambda: (OTHER_KEY, KEY)
+        assert store.run("r").restore() == {"x": Secret(1)}
+        service.answer = lambda: [OTHER_KEY]
+        with pytest.raises(casstore.MissingKey):
+            store.run("r").restore()
+
+
+@pytest.mark.parametrize(
+    ("answer", "error"),
+    [
+        (list, casstore.MissingKey),
+        (lambda: {}["unreachable"], casstore.MissingKey),
+        (lambda: [b"short"], casstore.InvalidInput),
+    ],
+)
+def test_a_failing_provider_is_not_taken_for_damage(path, answer, error):
+    service = Service(lambda: [KEY])
+    with casstore.open(path, key=service) as store:
+        store.run("r").save({"x": Secret(1)})
+        service.answer = answer
+        for use in (store.run("r").restore, lambda: store.run("r").save({"x": Secret(2)})):
+            with pytest.raises(error):
+                use()
