@@ -36,7 +36,7 @@ class Input:
             line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
             problem = f"this is not {error.encoding.upper()} text; save the file as UTF-8"
             raise InvalidInput(self.at(line, problem)) from None
-        if not self.text or self.text.isspace():
+        if next(self._lines(), None) is None:
             raise InvalidInput(f"{self.name} is empty")
 
     def at(self, line: int, problem: object) -> str:
@@ -85,7 +85,7 @@ class Input:
         if suffix in (".json", *_LINES_SUFFIXES):
             return suffix in _LINES_SUFFIXES
         try:
-            json.loads(next(self._lines(), (0, ""))[1])
+            json.loads(next(self._lines())[1])
         except (ValueError, RecursionError):
             return False
         return True

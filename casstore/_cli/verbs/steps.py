@@ -92,8 +92,6 @@ def _check_states(source: Input, guard: Guard, label: str | None) -> int:
                 raise type(error)(source.at(line, error)) from None
             total += 1
             meter.tick()
-    if not total:
-        raise InvalidInput(f"{source.name} is empty")
     return total
 
 

@@ -1,0 +1,20 @@
+import tempfile
+
+from casstore._cli.demo import agent
+
+
+def test_the_demo_leaves_nothing_behind(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    told = cli.ok("demo")
+    assert "SIGKILL" in told and "263 calls saved, 1 payment made" in told
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_demo_repeats_one_call_and_leaves_other_runs_alone(cli, path):
+    cli.save("demo", {"mine": True})
+    outcome = cli.json("demo", "--store", path)
+    assert outcome["calls_before_kill"] + outcome["calls_after_resume"] == agent.DOCUMENTS + 1
+    assert outcome["payments"] == 1
+    assert outcome["logical_bytes"] > 10 * outcome["added_bytes"] > 0
+    runs = [(run["name"], run["steps"], run["status"]) for run in cli.json("runs")]
+    assert runs == [("demo", 1, None), (outcome["run"], 100, "finished")]
