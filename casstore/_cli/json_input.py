@@ -17,6 +17,7 @@ MAX_INPUT_BYTES = MAX_STATE_BYTES
 MAX_INT_DIGITS = 4000  # Python reads and prints no more than 4,300
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
+_GZIP_MAGIC = b"\x1f\x8b"
 _BLOCK_BYTES = 1 << 20
 _FILLED_LINE = re.compile(r"\S[^\n]*")
 _TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[][{}]|-?\d[\d.eE+-]*')
@@ -29,6 +30,8 @@ class Input:
         self._path = path
         self.name = "standard input" if path == "-" else repr(path)
         data = self._read()
+        if data.startswith(_GZIP_MAGIC):
+            raise InvalidInput(f"{self.name} is compressed; pipe it through zcat, and give -")
         encoding = json.detect_encoding(data)
         try:
             self.text = data.decode(encoding)
@@ -128,10 +131,23 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float, parse
 
 
 def _syntax_problem(error: json.JSONDecodeError) -> str:
-    problem = f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
-    if error.msg == "Extra data" and "\n" in error.doc.strip():
-        return f"{problem}; a file with one value a line is named *.jsonl"
-    return problem
+    """Names the usual causes, which the decoder's own words hide."""
+    before, after = error.doc[: error.pos], error.doc[error.pos :]
+    if after.startswith(("//", "/*", "#")):
+        cause = "JSON has no comments"
+    elif after.startswith("```"):
+        cause = "remove the Markdown fence"
+    elif after.startswith(("}", "]")) and before.rstrip().endswith(","):
+        cause = "remove the comma before the closing bracket"
+    elif not after:
+        cause = "the value is unfinished (in JSON Lines, each must be on one line)"
+    elif error.msg == "Extra data" and "\n" in error.doc.strip():
+        cause = "a second value begins; a file with one value a line is named *.jsonl"
+    elif error.msg == "Extra data" and before.endswith("\r"):
+        cause = "lines must end in LF or CRLF, not in CR alone"
+    else:
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+    return f"not valid JSON at column {error.colno}: {cause}"
 
 
 def _first_fault(text: str) -> tuple[int, str]:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -11,7 +12,7 @@ from .text import cut
 
 _MAX_TEXT = 300
 _FIRST_ITEMS, _LAST_ITEMS = 10, 20  # the end of a history is what people look for
-_MAX_LINES = 300  # for each top-level value, however bushy
+_FIRST_LINES, _LAST_LINES = 100, 200  # for each top-level value, however bushy
 
 Line = tuple[int, str, str]  # depth, key, value
 
@@ -34,11 +35,11 @@ def say_outline(key: str, value: Any, *, mark: str = "", style: str = "") -> boo
     """Returns whether anything was cut."""
     outline = _Outline(line_width() - len(mark))
     lines = outline.lines(0, key, value)
-    for depth, name, text in islice(lines, _MAX_LINES):
+    first, last = list(islice(lines, _FIRST_LINES)), deque(lines, _LAST_LINES)
+    if len(last) == _LAST_LINES:
+        outline.was_cut, last[0] = True, (1, "", "...")
+    for depth, name, text in (*first, *last):
         say((mark, style), "  " * depth, (name, style or "cyan"), " " if name else "", text)
-    if next(lines, None):
-        say((mark, style), "  ...")
-        return True
     return outline.was_cut
 
 

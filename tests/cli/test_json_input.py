@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -66,6 +67,12 @@ def test_standard_input_takes_an_indented_object(cli):
         ("a.json", '{\n"a": ' + "[" * 100_000, "line 2: values nest more than 250"),
         ("a.json", '{"a": ' + "[" * 300 + "]" * 300 + "}", "line 1: "),
         ("a.json", "{}\n{}\n", "*.jsonl"),
+        ("a.json", "// note\n{}", "no comments"),
+        ("a.json", "```json\n{}\n```", "Markdown fence"),
+        ("a.json", '{"a": 1,\n}', "comma"),
+        ("a.jsonl", '{\n"a": 1\n}', "unfinished"),
+        ("a.jsonl", "{}\r{}\r", "CR alone"),
+        ("a.jsonl.gz", gzip.compress(b"{}", mtime=0), "zcat"),
         ("a.json", " \r\n", "is empty"),
         ("a.jsonl", "\ufeff\ufeff", "is empty"),
         ("a.json", "\ufeff\ufeff", "is empty"),

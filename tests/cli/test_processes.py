@@ -57,6 +57,12 @@ def test_a_closed_pipe_is_quiet(cli):
         assert (done.returncode, done.stderr) == (141, b"")
 
 
+def test_closed_streams_are_no_crash(cli):
+    script = f"{shlex.join(COMMAND)} save r - <&- >&-"
+    done = subprocess.run(["bash", "-c", script], stderr=PIPE)
+    assert (done.returncode, done.stderr) == (1, b"casstore: standard input is empty\n")
+
+
 def test_ctrl_c_is_quiet(cli, path):
     os.mkfifo("pipe")
     with (
