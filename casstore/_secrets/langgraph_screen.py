@@ -12,7 +12,7 @@ from .layouts import langgraph as layout
 from .layouts.langgraph import WHOLE, Shape, named_parts
 from .patterns import Cursor, Rule
 
-_SECRET_MODULES = (b"casstore", b"pydantic.types", b"pydantic.v1.types")
+_SECRET_SIGNS = (b"casstore", b"pydantic.types", b"pydantic.v1.types", bytes([Tag.SECRET, 0x92]))
 _LEAF_TYPES = ("bytes", "bytearray")
 # Where LangGraph's wrappers hold the user's value. Without their other parts they cannot load.
 _FRAMES: dict[str, str | int] = {"Interrupt": "value", "Overwrite": "value", "Send": 1}
@@ -22,6 +22,7 @@ class Serialized(NamedTuple):
     """A field that is already msgpack. It is stored as it is if the contract has no say."""
 
     data: bytes
+    is_plain: bool = False  # known to hold no secret, which spares a search
 
 
 class Screen:
@@ -39,7 +40,7 @@ class Screen:
         if cursor.dropped_by:
             return self._enforcer.encode(None, cursor, path)
         if type(value) is Serialized:
-            if _is_untouched(value.data, shape, cursor):
+            if _is_untouched(value, shape, cursor):
                 return value.data
             value = read_tree(value.data)
         if _is_opaque(value):
@@ -76,6 +77,8 @@ class Screen:
                 f"the contract drops {rule.text!r}, but a value for {channel!r} does not name its"
                 " parts; use message objects or dicts, or open the store with key= to seal it"
             )
+        if channel in (layout.ERROR, layout.EXTRAS):
+            return value  # a refusal would hide the user's error, or break on a newer LangGraph
         names_decide = shape is Shape.CARRIER and channel not in layout.RESULTS
         return _inside_frames(
             value,
@@ -109,8 +112,9 @@ class Screen:
         return self._enforcer.filter(value, sealing, path)
 
 
-def _is_untouched(data: bytes, shape: Shape, cursor: Cursor) -> bool:
-    if _may_hold_secret(data):
+def _is_untouched(value: Serialized, shape: Shape, cursor: Cursor) -> bool:
+    data = value.data
+    if not value.is_plain and _may_hold_secret(data):
         return False
     if cursor.idle:
         return True
@@ -121,7 +125,7 @@ def _is_untouched(data: bytes, shape: Shape, cursor: Cursor) -> bool:
 
 
 def _may_hold_secret(data: bytes) -> bool:
-    return b"Secret" in data and any(module in data for module in _SECRET_MODULES)
+    return b"Secret" in data and any(sign in data for sign in _SECRET_SIGNS)
 
 
 def _is_opaque(value: Any) -> bool:
@@ -137,9 +141,19 @@ def _frame_key(value: Any) -> str | int | None:
     return key if key in dict(children(parts) or ()) else None
 
 
+def _are_frames(value: Any) -> bool:
+    return type(value) is list and bool(value) and all(map(_frame_key, value))
+
+
 def _inside_frames(value: Any, change: Callable[[Any], Any]) -> Any:
-    if type(value) is list and value and all(_frame_key(item) for item in value):
+    if _are_frames(value):
         return [_inside_frames(item, change) for item in value]
+    if (
+        type(value) is dict
+        and list(value) == ["pending_sends"]
+        and _are_frames(value["pending_sends"])
+    ):
+        return {"pending_sends": _inside_frames(value["pending_sends"], change)}
     if key := _frame_key(value):
         parts = value.payload[2].copy()
         parts[key] = change(parts[key])

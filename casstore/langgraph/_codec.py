@@ -16,13 +16,17 @@ MSGPACK = "msgpack"
 
 _NIL = b"\xc0"
 _EXTENSION_HEADER_BYTES = {0xC7: 3, 0xC8: 4, 0xC9: 6, **dict.fromkeys(range(0xD4, 0xD9), 2)}
-# How the two extensions that a contract adds begin. A false match costs only time.
+# How the outermost extensions that a contract adds begin. A false match costs only time.
 _SEALED = bytes([Tag.SEALED]) + b"\x94\xc4"
 _MAP = re.compile(bytes([Tag.MAP]) + b"[\x90-\x9f\xdc\xdd]")
 
 
 def pack(value: Any) -> bytes:
     return ormsgpack.packb(value, option=ormsgpack.OPT_NON_STR_KEYS)
+
+
+def extension(tag: int, payload: Any) -> ormsgpack.Ext:
+    return ormsgpack.Ext(tag, pack(payload) if tag in PACKED_TAGS else payload)
 
 
 def to_field(kind: str, data: bytes) -> Serialized:
@@ -57,4 +61,4 @@ class _Restorer(Unpacker):
             return dict(zip(payload[::2], payload[1::2], strict=True))
         if tag == Tag.TUPLE:
             return tuple(payload)
-        return ormsgpack.Ext(tag, pack(payload) if tag in PACKED_TAGS else payload)
+        return payload[1] if tag == Tag.SECRET else extension(tag, payload)

@@ -4,6 +4,8 @@ It dumps every message of a conversation at every step, which costs more than al
 save. Nodes edit messages in place, so they are recognised by their content, never by identity.
 """
 
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import ormsgpack
@@ -11,63 +13,68 @@ from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from .._secrets.langgraph_screen import Serialized
 from .._values.encode import container_header
-from ._codec import MSGPACK
+from ._codec import MSGPACK, to_field
 
 _GENERATION_BYTES = 32 << 20  # two generations are kept
 _OVERHEAD_BYTES = 200
+
+_fields = attrgetter("__dict__", "__pydantic_extra__")
 # With no hook to pass them to, these types make the dump fail, so only plain data is cached.
-_PLAIN_ONLY = (
-    ormsgpack.OPT_PASSTHROUGH_DATACLASS
+_pack_plain = partial(
+    ormsgpack.packb,
+    option=ormsgpack.OPT_PASSTHROUGH_DATACLASS
     | ormsgpack.OPT_PASSTHROUGH_DATETIME
     | ormsgpack.OPT_PASSTHROUGH_ENUM
     | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
-    | ormsgpack.OPT_PASSTHROUGH_UUID
+    | ormsgpack.OPT_PASSTHROUGH_UUID,
 )
 
-_Fingerprint = tuple[type, bytes]
+_Fingerprint = tuple[type, bytes | None]  # None is never cached
 
 
 class MessageCache:
     """Threads may share one: a race between them costs only a miss."""
 
     def __init__(self) -> None:
-        self._recent: dict[_Fingerprint | None, bytes] = {}
-        self._older: dict[_Fingerprint | None, bytes] = {}
+        self._recent: dict[_Fingerprint, bytes] = {}
+        self._older: dict[_Fingerprint, bytes] = {}
         self._recent_bytes = 0
 
-    def dumps_typed(self, serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
-        """Exactly what `serde.dumps_typed(value)` returns."""
-        if type(serde) is not JsonPlusSerializer or type(value) is not list:
-            return serde.dumps_typed(value)
-        messages = value.copy()
-        if not all(map(_is_stock_message, set(map(type, messages)))):
-            return serde.dumps_typed(value)
+    def dump(self, serde: SerializerProtocol, value: Any) -> Serialized:
+        """Exactly the bytes that the serializer gives for `value`."""
+        if type(value) is list and type(serde) is JsonPlusSerializer:
+            messages = value.copy()
+            is_stock = all(map(_is_stock_message, set(map(type, messages))))
+            if is_stock and (dumped := self._dump_list(serde, messages)):
+                return dumped
+        return to_field(*serde.dumps_typed(value))
+
+    def _dump_list(self, serde: SerializerProtocol, messages: list[Any]) -> Serialized | None:
         if self._recent_bytes >= _GENERATION_BYTES:
             self._older, self._recent, self._recent_bytes = self._recent, {}, 0
-        parts, recent = [container_header(0x90, len(messages))], self._recent
-        for message in messages:
-            fingerprint = _fingerprint(message)
-            part = recent.get(fingerprint) or self._dump(serde, message, fingerprint)
-            if part is None:
-                return serde.dumps_typed(value)
-            parts.append(part)
-        return MSGPACK, b"".join(parts)
-
-    def _dump(
-        self, serde: SerializerProtocol, message: BaseMessage, fingerprint: _Fingerprint | None
-    ) -> bytes | None:
-        data = self._older.get(fingerprint)
-        if data is None:
-            kind, data = serde.dumps_typed(message)
+        fingerprints = _fingerprints(messages)
+        parts: list[Any] = list(map(self._recent.get, fingerprints))
+        is_plain = True
+        for index in [index for index, part in enumerate(parts) if part is None]:
+            message, fingerprint = messages[index], fingerprints[index]
+            data = self._older.get(fingerprint)
+            kind, parts[index] = (MSGPACK, data) if data else serde.dumps_typed(message)
             if kind != MSGPACK:
                 return None
-            if _fingerprint(message) != fingerprint:
-                return data  # a node is editing it, while this save runs in the background
-        if fingerprint and self._recent_bytes < _GENERATION_BYTES and len(data) < _GENERATION_BYTES:
+            # A node may be editing it, while this save runs in the background.
+            if data or (fingerprint[1] and _fingerprints([message]) == [fingerprint]):
+                self._remember(fingerprint, parts[index])
+            else:
+                is_plain = False
+        return Serialized(b"".join([container_header(0x90, len(parts)), *parts]), is_plain)
+
+    def _remember(self, fingerprint: _Fingerprint, data: bytes) -> None:
+        size = 2 * len(data) + _OVERHEAD_BYTES
+        if self._recent_bytes < _GENERATION_BYTES and size < _GENERATION_BYTES:
             self._recent[fingerprint] = data
-            self._recent_bytes += len(fingerprint[1]) + len(data) + _OVERHEAD_BYTES
-        return data
+            self._recent_bytes += size
 
 
 def _is_stock_message(cls: type) -> bool:
@@ -75,9 +82,11 @@ def _is_stock_message(cls: type) -> bool:
     return issubclass(cls, BaseMessage) and cls.__module__.startswith("langchain_core.messages.")
 
 
-def _fingerprint(message: BaseMessage) -> _Fingerprint | None:
+def _fingerprints(messages: list[Any]) -> list[_Fingerprint]:
     try:
-        fields = message.__dict__, message.__pydantic_extra__
-        return type(message), ormsgpack.packb(fields, option=_PLAIN_ONLY)
+        packed = map(_pack_plain, map(_fields, messages))
+        return list(zip(map(type, messages), packed, strict=True))
     except ormsgpack.MsgpackEncodeError:
-        return None
+        if len(messages) == 1:
+            return [(type(messages[0]), None)]
+        return [_fingerprints([message])[0] for message in messages]

@@ -6,11 +6,10 @@ No object is built on the way, so an import needs none of the user's classes.
 import json
 from typing import Any
 
-import ormsgpack
 from langchain_core.load.mapping import OLD_CORE_NAMESPACES_MAPPING, SERIALIZABLE_MAPPING
 
 from .._format.tags import Tag
-from ._codec import pack
+from ._codec import extension
 
 _MOVED = {
     **SERIALIZABLE_MAPPING,
@@ -36,15 +35,11 @@ def _object(value: dict[str, Any]) -> Any:
     if module == "builtins" and method == "fromhex":
         return bytes.fromhex(*args)
     if isinstance(method, str) and len(args) == 1:
-        return _extension(Tag.LANGGRAPH_METHOD, module, name, args[0], method)
+        return extension(Tag.LANGGRAPH_METHOD, [module, name, args[0], method])
     if args and kwargs:
         return value  # msgpack has no form for it
     if not args:
-        return _extension(Tag.LANGGRAPH_KWARGS, module, name, kwargs)
+        return extension(Tag.LANGGRAPH_KWARGS, [module, name, kwargs])
     if len(args) == 1:
-        return _extension(Tag.LANGGRAPH_SINGLE_ARG, module, name, args[0])
-    return _extension(Tag.LANGGRAPH_ARGS, module, name, args)
-
-
-def _extension(tag: Tag, *payload: Any) -> ormsgpack.Ext:
-    return ormsgpack.Ext(tag, pack(payload))
+        return extension(Tag.LANGGRAPH_SINGLE_ARG, [module, name, args[0]])
+    return extension(Tag.LANGGRAPH_ARGS, [module, name, args])

@@ -6,7 +6,7 @@ from typing import Any
 from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
 from .._chain.notes import Note
-from .._chain.writer import Append, Draft
+from .._chain.writer import Draft
 from .._engine import Engine
 from .._errors import InvalidInput, Unserializable
 from .._format import heads
@@ -22,19 +22,16 @@ NO_TRANSCRIPTS = (
     " stores each message once"
 )
 
+_TRIGGERS = ("branch:", "join:", "__start__", "__pregel_tasks")
 _COUNTERS = "counters_since_delta_snapshot"
 _CHECKPOINT_KEYS = {"v", "id", "ts", "channel_versions", "versions_seen", "updated_channels"}
-_PROGRESS_KEYS = {"source", "step", "parents", "run_id", _COUNTERS, "ls_integration"}
+_LANGCHAIN_KEYS = ("ls_integration", "lc_agent_name")
+_PROGRESS_KEYS = {"source", "step", "parents", "run_id", _COUNTERS, *_LANGCHAIN_KEYS}
 
 
 def thread_name(thread_id: object) -> str:
     check_name(name := str(thread_id), "thread id")
     return name
-
-
-def append(engine: Engine, name: str, drafts: list[Draft]) -> Append:
-    key = heads.run_key(name)
-    return Append(key, engine.editor(key, name, heads.LANGGRAPH), drafts)
 
 
 def checkpoint_record(
@@ -57,8 +54,9 @@ def checkpoint_record(
     parts: dict[str, dict[str, Any]] = {name: {} for name in layout.OWN_FIELDS}
     for key, value in list(checkpoint.items()):
         if key != "channel_values":
-            is_plain = key in _CHECKPOINT_KEYS or value in (None, [], {})
-            parts[layout.CHECKPOINT if is_plain else layout.EXTRAS][key] = value
+            is_plain = key in _CHECKPOINT_KEYS or (isinstance(value, list | dict) and not value)
+            other = layout.SENDS if key == "pending_sends" else layout.EXTRAS
+            parts[layout.CHECKPOINT if is_plain else other][key] = value
     for key, value in list(metadata.items()):
         other = layout.METADATA_WRITES if key == "writes" else layout.METADATA
         parts[layout.PROGRESS if key in _PROGRESS_KEYS else other][key] = value
@@ -73,6 +71,12 @@ def checkpoint_record(
     if needs := [c for c in metadata.get(_COUNTERS) or () if c in versions and c not in channels]:
         note["needs"] = needs
     return fields, note
+
+
+def is_final(lane: str, checkpoint: Mapping[str, Any]) -> bool:
+    """Whether it starts no task, so that the thread is likely to rest."""
+    updated = checkpoint.get("updated_channels") or ()
+    return not lane and not any(name.startswith(_TRIGGERS) for name in updated)
 
 
 def writes_record(

@@ -1,7 +1,8 @@
 """The checkpointer."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -22,7 +23,6 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from .._chain.writer import Append
 from .._engine import check_kind
 from .._errors import InvalidInput, NotFound, Unserializable
 from .._format import heads
@@ -31,22 +31,13 @@ from .._opening import Location
 from .._secrets.langgraph_screen import Serialized
 from .._store import Store, open
 from . import _records, _removal
-from ._codec import to_field
+from ._commits import Batch, Commits
 from ._listing import list_checkpoints
+from ._markers import SECRET_TYPES, mark_secret_subclasses
 from ._messages import MessageCache
+from ._packing import pack_rows
 from ._records import thread_name
 from ._thread import config_of, open_thread
-
-# A strict serializer would load these as bare values, which the next save would store in clear.
-_SECRET_TYPES = [
-    ("casstore", "Secret"),
-    ("pydantic.types", "Secret"),
-    *(
-        (m, n)
-        for m in ("pydantic.types", "pydantic.v1.types")
-        for n in ("SecretStr", "SecretBytes")
-    ),
-]
 
 
 class CasstoreSaver(BaseCheckpointSaver[str]):
@@ -58,10 +49,12 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
     def __init__(self, store: Store | Location, *, serde: SerializerProtocol | None = None) -> None:
         super().__init__(serde=serde)
         if isinstance(self.serde, JsonPlusSerializer):
-            self.serde = self.serde.with_msgpack_allowlist(_SECRET_TYPES)
+            # A strict one would load secrets as bare values, which the next save stores in clear.
+            self.serde = self.serde.with_msgpack_allowlist(SECRET_TYPES)
         self._owns_store = not isinstance(store, Store)
         self.store = store if isinstance(store, Store) else open(store)
         self._engine = self.store._engine
+        self._commits = Commits(self._engine)
         self._messages = MessageCache()
 
     def put(
@@ -71,9 +64,8 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        append, saved = self._checkpoint(config, checkpoint, metadata)
-        self._engine.writer.write(append)
-        return saved
+        _, finish = self._checkpoint(config, checkpoint, metadata)
+        return finish()
 
     def put_writes(
         self,
@@ -83,7 +75,9 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         if writes:
-            self._engine.writer.write(self._writes(config, writes, task_id, task_path))
+            batch = self._writes(config, writes, task_id, task_path)
+            time.sleep(0)  # lets the checkpoint that follows, on another thread, join this commit
+            self._commits.flush(batch)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id, lane = _address(config)
@@ -154,9 +148,8 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        append, saved = self._checkpoint(config, checkpoint, metadata)
-        await self._commit(append)
-        return saved
+        name, finish = self._checkpoint(config, checkpoint, metadata)
+        return await self._engine.in_order(heads.run_key(name), finish)
 
     async def aput_writes(
         self,
@@ -166,7 +159,9 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         if writes:
-            await self._commit(self._writes(config, writes, task_id, task_path))
+            batch = self._writes(config, writes, task_id, task_path)
+            flush = partial(self._commits.flush, batch)
+            await self._engine.in_order(heads.run_key(batch.name), flush)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await asyncio.to_thread(self.get_tuple, config)
@@ -223,34 +218,43 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         await asyncio.to_thread(self.close)
 
     def _dump(self, value: Any) -> Serialized:
-        return to_field(*self._messages.dumps_typed(self.serde, value))
+        return mark_secret_subclasses(self._messages.dump(self.serde, value))
 
     def _checkpoint(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
-    ) -> tuple[Append, RunnableConfig]:
+    ) -> tuple[str, Callable[[], RunnableConfig]]:
+        """Encode it now, and return the thread's name and what commits it."""
         thread_id, lane = _address(config)
         metadata = get_checkpoint_metadata(config, metadata)
         parent = get_checkpoint_id(config)
         record = _records.checkpoint_record(lane, parent, checkpoint, metadata, self._dump)
-        return self._append(thread_id, *record), config_of(thread_id, lane, checkpoint["id"])
+        saved, is_final = (
+            config_of(thread_id, lane, checkpoint["id"]),
+            _records.is_final(lane, checkpoint),
+        )
+        batch = self._add(thread_id, *record)
+
+        def finish() -> RunnableConfig:
+            self._commits.flush(batch)
+            if is_final:
+                pack_rows(self._engine, batch.name)
+            return saved
+
+        return batch.name, finish
 
     def _writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
-    ) -> Append:
+    ) -> Batch:
         thread_id, lane = _address(config)
         dumped = (
             (WRITES_IDX_MAP.get(channel, index), channel, self._dump(value))
             for index, (channel, value) in enumerate(writes)
         )
         key = config["configurable"]["checkpoint_id"]
-        return self._append(thread_id, *_records.writes_record(lane, key, task_id, path, dumped))
+        return self._add(thread_id, *_records.writes_record(lane, key, task_id, path, dumped))
 
-    def _append(self, thread_id: Any, fields: _records.Fields, note: dict[str, Any]) -> Append:
-        draft = _records.draft(self._engine, fields, note)
-        return _records.append(self._engine, thread_name(thread_id), [draft])
-
-    async def _commit(self, append: Append) -> None:
-        await self._engine.in_order(append.key, lambda: self._engine.writer.write(append))
+    def _add(self, thread_id: Any, fields: _records.Fields, note: dict[str, Any]) -> Batch:
+        return self._commits.add(thread_name(thread_id), _records.draft(self._engine, fields, note))
 
 
 def _address(config: RunnableConfig) -> tuple[Any, str]:

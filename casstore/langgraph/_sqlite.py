@@ -24,6 +24,7 @@ from .._secrets.layouts.langgraph import channel_of
 from .._store import Store
 from . import _records
 from ._codec import MSGPACK, pack, to_field
+from ._commits import commit
 from ._old_json import read_json
 
 _BATCH_RECORDS = 512
@@ -119,7 +120,7 @@ class _Import:
 
     def _commit(self, name: str, batch: list[Draft]) -> None:
         if batch:
-            self._engine.writer.write(_records.append(self._engine, name, batch))
+            commit(self._engine, name, batch)
         if self._progress:
             self._progress(self.added + self.skipped, self._total)
 
@@ -167,8 +168,7 @@ class _Import:
         self, fields: _records.Fields, note: Note, time: int | None, has_nodes: bool
     ) -> Draft:
         # Older releases gave each node a channel, which holds only that node's name.
-        channels = [(channel_of(note, name), value) for name, value in fields.items()]
-        nodes = [name for name, value in channels if has_nodes and value.data == pack(name)]
+        nodes = [n for n in fields if has_nodes and fields[n].data == pack(channel_of(note, n))]
         note = {**note, "nodes": nodes} if nodes else note
         return _records.draft(self._engine, fields, note)._replace(time=time)
 

@@ -18,14 +18,15 @@ CHECKPOINT = "__checkpoint__"  # versions and time
 PROGRESS = "__progress__"  # the metadata that LangGraph itself sets
 METADATA = "__metadata__"  # the rest of it, which comes from the user's configuration
 METADATA_WRITES = "__writes__"  # the nodes' updates, which older releases copied into metadata
-EXTRAS = "__extras__"  # other keys of the checkpoint, such as older releases' pending sends
-OWN_FIELDS = (CHECKPOINT, PROGRESS, METADATA, METADATA_WRITES, EXTRAS)
+SENDS = "__sends__"  # the pending sends, which older releases kept outside the channels
+EXTRAS = "__extras__"  # keys of the checkpoint that casstore does not know
+OWN_FIELDS = (CHECKPOINT, PROGRESS, METADATA, METADATA_WRITES, SENDS, EXTRAS)
 
 START, ROOT, ERROR = "__start__", "__root__", "__error__"
 RESULTS = frozenset({ROOT, "__return__", "__previous__", "__end__"})
 _CARRIERS = RESULTS | {
     *(START, ERROR, "__pregel_tasks", "__interrupt__", "__resume__"),
-    *(METADATA_WRITES, EXTRAS),
+    *(METADATA_WRITES, SENDS, EXTRAS),
 }
 _BOOKKEEPING = {CHECKPOINT, PROGRESS, "__no_writes__", "__error_source_node__", "__scheduled__"}
 _ROUTING_PREFIXES = ("branch:", "join:", "start:")
@@ -63,7 +64,7 @@ def rules_for(root: Cursor, note: Note, name: str) -> tuple[Shape, Cursor]:
         root.idle
         or channel in _BOOKKEEPING
         or channel.startswith(_ROUTING_PREFIXES)
-        or channel in note.get("nodes", ())
+        or name in note.get("nodes", ())  # imported fields that hold only their node's name
     ):
         return Shape.STATE, _FREE
     if channel in _CARRIERS:
@@ -107,7 +108,7 @@ def _carrier_cursor(root: Cursor, channel: str) -> Cursor:
         else:
             rules += _loosened(rule, below) if below else _anywhere(rule, rest)
     rules += [rule._replace(parts=()) for rule in own.matched]
-    return _cursor(rules, allowed=own.allowed or channel in (ERROR, EXTRAS))
+    return _cursor(rules, allowed=own.allowed)
 
 
 def _loosened(rule: Rule, rest: tuple[Part, ...]) -> Iterator[Rule]:

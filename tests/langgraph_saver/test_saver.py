@@ -1,0 +1,227 @@
+"""What the saver stores, and what it refuses."""
+
+import asyncio
+import datetime
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
+
+import numpy
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+import casstore
+from casstore._format import heads
+from casstore.langgraph import CasstoreSaver, _messages
+
+from .graphs import Log, checkpoint, counter, echo, one_node, put, thread
+
+
+def latest(saver, name="t"):
+    return saver.get_tuple(thread(name)).checkpoint["channel_values"]
+
+
+def noise(seed, size):
+    """Text that compresses to half its length, and no further."""
+    return Random(seed).randbytes(size // 2).hex()
+
+
+@pytest.mark.parametrize("size", [400, 4000, 40_000])
+def test_a_message_in_a_write_and_in_every_checkpoint_is_stored_once(store, saver, size):
+    graph = one_node(saver, lambda s: {"messages": AIMessage(noise(len(s["messages"]), size))})
+    empty = one_node(saver, lambda s: {"messages": AIMessage("")})
+    for _ in range(20):
+        empty.invoke({"messages": []}, thread("overhead"))
+    overhead = store.stats().stored_bytes
+    for _ in range(20):
+        graph.invoke({"messages": []}, thread())
+    assert store.stats().stored_bytes - 2 * overhead < 1.5 * 20 * size / 2
+
+
+def test_resting_threads_share_their_system_prompt(store, saver):
+    prompt = noise(0, 12_000)
+    for name in "abcdefgh":
+        put(saver, "0", name, messages=[])
+        for key in "1234567":
+            put(saver, key, name, messages=[SystemMessage(prompt, id=name)])
+    assert store.stats().stored_bytes < 3 * len(prompt) / 2
+    store.gc()
+    assert store.verify().ok
+    assert latest(saver, "h")["messages"] == [SystemMessage(prompt, id="h")]
+
+
+def test_gc_erases_a_shared_prompt_with_the_last_step_that_holds_it(store, saver):
+    put(saver, "00", messages=[SystemMessage(noise(0, 3000))])
+    for number in range(1, 10):
+        put(saver, f"{number:02}", messages=[])
+    assert store.stats().chunks == 1
+    store.gc(keep_last=1)
+    assert store.stats().chunks == 0
+
+
+def test_two_savers_take_turns_on_a_thread_that_gets_packed(location):
+    with CasstoreSaver(location) as first, CasstoreSaver(location) as second:
+        history = [SystemMessage(noise(0, 3000))]
+        for number in range(40):
+            history.append(AIMessage(noise(number, 40_000 if number % 11 == 10 else 40)))
+            put(second if number % 3 else first, f"{number:02}", messages=history)
+            assert latest(first)["messages"] == history
+        assert first.store.verify().ok
+
+
+class Counting(AIMessage):
+    def model_dump(self, **options):
+        return super().model_dump(**options) | {"content": str(next(self._numbers))}
+
+
+def test_the_message_cache_always_gives_the_serializers_bytes(monkeypatch):
+    monkeypatch.setattr(_messages, "_GENERATION_BYTES", 3000)
+    cache, serde = _messages.MessageCache(), JsonPlusSerializer()
+    message = AIMessage("a", additional_kwargs={"n": 1})
+    messages = [HumanMessage("a"), message, *(AIMessage(str(n)) for n in range(20))]
+    edits = [
+        lambda: None,
+        lambda: setattr(message, "content", "b"),
+        lambda: setattr(message, "extra", "field"),
+        *(
+            lambda value=value: message.additional_kwargs.update(n=value)
+            for value in (True, 1.0, "2026-01-01", datetime.date(2026, 1, 1), {1: 2}, {"1": 2})
+        ),
+        lambda: message.additional_kwargs.update(n=casstore.Secret("s")),
+        lambda: messages.append("not a message"),
+        messages.clear,
+    ]
+    for edit in edits:
+        edit()
+        for _ in range(2):
+            assert ("msgpack", cache.dump(serde, messages).data) == serde.dumps_typed(messages)
+        assert sum(map(len, [*cache._recent.values(), *cache._older.values()])) < 6000
+
+
+def test_the_message_cache_leaves_subclasses_to_the_serializer(saver):
+    message = Counting("")
+    Counting._numbers = iter(range(10))
+    for key in "01":
+        put(saver, key, messages=[message])
+    assert latest(saver)["messages"][0].content == "1"
+
+
+def test_values_that_are_not_msgpack_come_back(store):
+    saver = CasstoreSaver(store, serde=JsonPlusSerializer(pickle_fallback=True))
+    put(saver, "0", raw=b"\x00", pickled=range(3), nothing=None, array=numpy.arange(3))
+    values = latest(saver)
+    assert values.pop("array").tolist() == [0, 1, 2]
+    assert values == {"raw": b"\x00", "pickled": range(3), "nothing": None}
+
+
+def test_a_thread_reads_as_plain_data_without_the_saver(store, saver):
+    echo(saver).invoke({"messages": [("user", "hi")]}, thread(7))
+    assert [message["content"] for message in store.run("7").restore()["messages"]] == [
+        "hi",
+        "hihi",
+    ]
+    assert [(run.name, run.adapter) for run in store.runs()] == [("7", "langgraph")]
+
+
+def test_aput_captures_its_values_before_it_yields_and_commits_off_the_loop(store, saver):
+    backend, committers = store._engine.backend, set()
+    commit = backend.commit
+    backend.commit = lambda *args: (committers.add(threading.current_thread()), commit(*args))
+
+    async def main():
+        items = [1]
+        asyncio.get_running_loop().call_soon(items.append, 2)
+        await saver.aput(thread(checkpoint_ns=""), checkpoint("0", items=items), {}, {})
+
+    asyncio.run(main())
+    assert latest(saver) == {"items": [1]}
+    assert committers and threading.current_thread() not in committers
+
+
+def test_concurrent_writes_are_all_durable_on_return(saver):
+    config = put(saver, "0")
+
+    def write(number):
+        saver.put_writes(config, [("x", number)], f"{number:03}")
+        assert (f"{number:03}", "x", number) in saver.get_tuple(config).pending_writes
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, range(60)))
+    assert [value for *_, value in saver.get_tuple(config).pending_writes] == [*range(60)]
+
+
+def test_a_failed_commit_fails_everyone_who_shared_it(store, saver):
+    store.run("t").save({})
+    config = thread(checkpoint_ns="", checkpoint_id="0")
+
+    async def main():
+        writes = [saver.aput_writes(config, [("x", 1)], task) for task in "abc"]
+        return await asyncio.gather(*writes, return_exceptions=True)
+
+    assert [type(error) for error in asyncio.run(main())] == [casstore.InvalidInput] * 3
+
+
+def test_a_listing_goes_on_after_gc_rewrites_the_thread(store, saver):
+    counter(saver, Log, 150).invoke({"log": []}, thread())
+    listing = saver.list(thread())
+    assert next(listing).metadata["step"] == 150
+    store.gc(keep_every=10)
+    steps = [found.metadata["step"] for found in listing]
+    assert steps == sorted(set(steps), reverse=True)
+    assert set(range(-1, 150, 10)) <= set(steps)
+
+
+def test_a_damaged_newest_checkpoint_is_an_error_not_an_older_one(store, saver):
+    for key in "012":
+        put(saver, key, x=key)
+    backend, key = store._engine.backend, heads.run_key("t")
+    head, rows = backend.read(key, None, 1)
+    damaged = rows[-1]._replace(data=rows[-1].data[:-1] + b"?")
+    backend.commit([casstore.backends.Change(key, head, head, [damaged], damaged.position)], {})
+    with pytest.raises(casstore.Corrupt):
+        saver.get_tuple(thread())
+    saver.delete_thread("t")
+    assert saver.get_tuple(thread()) is None
+
+
+def test_runs_that_are_not_threads_are_left_alone(store, saver):
+    store.run("t").save({"mine": 1})
+    assert list(saver.list(None)) == []
+    saver.delete_for_runs(["any"])
+    for refused in (
+        lambda: put(saver, "0"),
+        lambda: saver.get_tuple(thread()),
+        lambda: saver.delete_thread("t"),
+        lambda: saver.prune(["t"]),
+        lambda: saver.copy_thread("t", "u"),
+    ):
+        with pytest.raises(casstore.InvalidInput, match="plain snapshots"):
+            refused()
+    assert store.run("t").restore() == {"mine": 1}
+
+
+def test_bad_arguments_are_refused(saver):
+    put(saver, "0")
+    with pytest.raises(casstore.InvalidInput, match="strategy"):
+        saver.prune(["t"], strategy="most")
+    with pytest.raises(casstore.InvalidInput, match="list of ids"):
+        saver.prune("t", strategy="delete")
+    with pytest.raises(casstore.InvalidInput, match="reserves"):
+        put(saver, "1", __checkpoint__=1)
+    with pytest.raises(casstore.AlreadyExists):
+        saver.copy_thread("t", "t")
+
+
+def test_versions_keep_their_type_and_rise(saver):
+    imported = "00000000000000000000000000000009.761a8c54"
+    assert saver.get_next_version(None, None) < imported < saver.get_next_version(imported, None)
+    assert saver.get_next_version(3, None) == 4
+
+
+def test_it_closes_only_a_store_that_it_opened(store, tmp_path):
+    with CasstoreSaver(store), CasstoreSaver(tmp_path / "own") as own:
+        pass
+    assert list(store.runs()) == []
+    with pytest.raises(casstore.StorageError, match="closed"):
+        own.get_tuple(thread())
