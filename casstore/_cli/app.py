@@ -1,5 +1,6 @@
 """Puts the verbs together, and parses the arguments."""
 
+from functools import cache
 from typing import Annotated, Any
 
 import typer
@@ -37,6 +38,7 @@ def _root(
     """Crash-proof state for long-running agents. Start with `casstore demo`."""
 
 
+@cache
 def command() -> Any:
     app = typer.Typer(add_completion=False, callback=_root)
     for panel, verbs in _PANELS.items():
