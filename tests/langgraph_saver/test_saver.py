@@ -14,6 +14,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 import casstore
 from casstore._format import heads
 from casstore.langgraph import CasstoreSaver, _messages
+from casstore.langgraph._codec import to_field
 
 from .graphs import Log, checkpoint, counter, echo, one_node, put, thread
 
@@ -75,13 +76,18 @@ class Counting(AIMessage):
         return super().model_dump(**options) | {"content": str(next(self._numbers))}
 
 
-def test_the_message_cache_always_gives_the_serializers_bytes(monkeypatch):
-    monkeypatch.setattr(_messages, "_GENERATION_BYTES", 3000)
-    cache, serde = _messages.MessageCache(), JsonPlusSerializer()
+@pytest.mark.parametrize(("count", "limit"), [(5, 1 << 20), (40, 1 << 20), (40, 3000)])
+def test_the_message_cache_always_gives_the_serializers_bytes(monkeypatch, count, limit):
+    monkeypatch.setattr(_messages, "_GENERATION_BYTES", limit)
+    cache, serde = _messages.MessageCache(), JsonPlusSerializer(pickle_fallback=True)
     message = AIMessage("a", additional_kwargs={"n": 1})
-    messages = [HumanMessage("a"), message, *(AIMessage(str(n)) for n in range(20))]
+    messages = [HumanMessage("a"), message, *(AIMessage(str(n)) for n in range(count))]
     edits = [
         lambda: None,
+        lambda: messages.append(AIMessage("more")),
+        lambda: messages.pop(),
+        lambda: messages.append(HumanMessage("same fields")),
+        lambda: messages.append(SystemMessage.model_construct(**vars(messages.pop()))),
         lambda: setattr(message, "content", "b"),
         lambda: setattr(message, "extra", "field"),
         *(
@@ -89,14 +95,15 @@ def test_the_message_cache_always_gives_the_serializers_bytes(monkeypatch):
             for value in (True, 1.0, "2026-01-01", datetime.date(2026, 1, 1), {1: 2}, {"1": 2})
         ),
         lambda: message.additional_kwargs.update(n=casstore.Secret("s")),
+        lambda: message.additional_kwargs.update(n=range(3)),
         lambda: messages.append("not a message"),
         messages.clear,
     ]
     for edit in edits:
         edit()
         for _ in range(2):
-            assert ("msgpack", cache.dump(serde, messages).data) == serde.dumps_typed(messages)
-        assert sum(map(len, [*cache._recent.values(), *cache._older.values()])) < 6000
+            assert cache.dump(serde, messages).data == to_field(*serde.dumps_typed(messages)).data
+        assert sum(map(len, [*cache._recent.values(), *cache._older.values()])) < 2 * limit
 
 
 def test_the_message_cache_leaves_subclasses_to_the_serializer(saver):
