@@ -85,7 +85,7 @@ def extend(
 
 
 def find_matches(old: Buffer, old_start: int, value: Buffer, start: int) -> list[Match]:
-    """Matches between `old[old_start:]` and `value[start:]`, in order. None overlap in either."""
+    """Matches between `old[old_start:]` and `value[start:]`, in order and apart in `value`."""
     new, old_size = memoryview(value), len(old) - old_start
     if value.startswith(memoryview(old)[old_start:], start):
         return [Match(start, old_start, old_size)] if old_size else []
@@ -102,17 +102,8 @@ def find_matches(old: Buffer, old_start: int, value: Buffer, start: int) -> list
     matched = sum(match.length for match in matches)
     if limit - matched >= max(_MOVE_SEARCH_BYTES, old_size // 32):
         matches += _moved(old, old_start, new, list(gaps(matches, start, len(new))))
-        return sorted(_apart_in_old(matches))
+        matches.sort()
     return matches
-
-
-def _apart_in_old(matches: list[Match]) -> Iterator[Match]:
-    end = 0
-    for new, old, length in sorted(matches, key=lambda match: (match.old, -match.length)):
-        shared = max(0, end - old)
-        if length - shared >= MIN_MATCH:
-            yield Match(new + shared, old + shared, length - shared)
-            end = old + length
 
 
 def gaps(matches: list[Match], start: int, end: int) -> Iterator[tuple[int, int]]:
@@ -143,7 +134,6 @@ def _in_order(
             skip = skip * 2 + 16
             continue
         match = extend(old, found, old_at, new, probe, at, end)
-        match = Match(match.new, match.old, min(match.length, old_end - match.old))
         yield match
         at, old_at, skip = match.new + match.length, match.old + match.length, 0
         # Records that look alike give short false matches; longer anchors pass over those.

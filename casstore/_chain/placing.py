@@ -1,6 +1,7 @@
 """Decides where each byte of one new record goes: nowhere, inline, or into chunks."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 
 from blake3 import blake3
 
@@ -9,6 +10,8 @@ from .chunk_io import ChunkSink
 from .matching import Buffer, Match, find_matches, gaps
 from .pieces import Field, Layout, Located, total_length
 from .shelf import Shelf
+
+Part = tuple[Match, list[Piece]]  # a stretch of a new value, and where its bytes are
 
 MAX_RECORD_PIECES = 1 << 18  # keeps a record well under its limit in bytes
 _CHUNK_FROM_BYTES = 16 << 10  # below this, new bytes compress better beside their neighbours
@@ -39,28 +42,17 @@ class Placer:
     def place(self, name: bytes, value: Buffer, base: Located | None) -> Located:
         skip, view = header_length(value), memoryview(value)
         matches: list[Match] = []
-        base_skip = 0
+        parts: list[Part] = []
         if base is not None and base.value is not None:
-            base_skip = len(base.line[1])
-            matches = find_matches(base.value, base_skip, value, skip)
-        if 2 * len(matches) > self._pieces_left:
-            matches = []
-        parts: list[tuple[int, list[Piece]]] = [
-            (match.new, [(None, match.old - base_skip, match.length)]) for match in matches
-        ]
-        for start, end in gaps(matches, skip, len(value)):
+            matches = find_matches(base.value, len(base.line[1]), value, skip)
+            parts = self._affordable(_copies(base, matches), len(value))
+        for start, end in list(gaps([match for match, _ in parts], skip, len(value))):
             others = (f for f in self._current.values() if type(f) is Located and f is not base)
-            shared = self._shelf.find(value, start, end, others)
-            if sum(len(pieces) for _, pieces in shared) > min(
-                piece_allowance(end - start), self._pieces_left
-            ):
-                shared = []
-            self._pieces_left -= 1 + sum(len(pieces) + 1 for _, pieces in shared)
-            parts += [(match.new, pieces) for match, pieces in shared]
+            shared = self._affordable(self._shelf.find(value, start, end, others), end - start)
+            parts += shared
             for at, until in gaps([match for match, _ in shared], start, end):
-                parts.append((at, self._store(view[at:until])))
+                parts.append((Match(at, 0, until - at), self._store(view[at:until])))
         parts.sort()
-        self._pieces_left -= len(matches)
 
         hasher = self._hash(view, skip, base, matches)
         line = name, bytes(view[:skip]), hasher.digest(DIGEST_BYTES)
@@ -72,6 +64,14 @@ class Placer:
             field.hasher = hasher
         self._placed.append(field)
         return field
+
+    def _affordable(self, parts: list[Part], size: int) -> list[Part]:
+        """Nothing, if `size` bytes are better stored anew than described by these."""
+        count = sum([len(pieces) for _, pieces in parts])
+        if count > len(parts) + piece_allowance(size) or count + len(parts) > self._pieces_left:
+            return []
+        self._pieces_left -= count + len(parts)  # each part can also open a gap
+        return parts
 
     @staticmethod
     def _hash(value: memoryview, skip: int, base: Located | None, matches: list[Match]) -> blake3:
@@ -96,6 +96,24 @@ class Placer:
         for field in self._placed:
             field.own[:] = layout.substitute(field.own, self._index)
         return b""
+
+
+def _copies(base: Located, matches: list[Match]) -> list[Part]:
+    """A byte of the previous body is copied once. A repeat names the place where it is stored."""
+    parts: list[Part] = []
+    skip, end, layout = len(base.line[1]), 0, None
+    for match in sorted(matches, key=attrgetter("old")):
+        _, old, length = match
+        repeated = min(max(0, end - old), length)
+        pieces: list[Piece] = []
+        if repeated:
+            layout = layout or Layout(base.resolve())
+            pieces = layout.slice(old - skip, repeated)
+        if repeated < length:
+            pieces.append((None, old + repeated - skip, length - repeated))
+            end = old + length
+        parts.append((match, pieces))
+    return sorted(parts)
 
 
 def piece_allowance(size: int) -> int:

@@ -21,6 +21,15 @@ def is_step(position: int) -> bool:
     return not position & ((1 << _ENTRY_BITS) - 1)
 
 
+def shortened(distance: int) -> int:
+    """A whole number of steps becomes that number's negative, which msgpack holds in one byte."""
+    return -(distance >> _ENTRY_BITS) if is_step(distance) else distance
+
+
+def lengthened(distance: int) -> int:
+    return -distance << _ENTRY_BITS if distance < 0 else distance
+
+
 def describe(position: int) -> str:
     step = step_at(position)
     if is_step(position):

@@ -13,7 +13,7 @@ import zstandard
 from .._errors import Corrupt
 from .chunks import FAST_LEVEL
 from .framing import frame, parsing, unframe, utf8
-from .positions import END
+from .positions import END, lengthened, shortened
 
 MAX_SEGMENT_BYTES = 48 << 20  # two records of the largest size, and what may come between them
 
@@ -52,6 +52,9 @@ class Block(NamedTuple):
     payload: bytes
 
 
+_BLOCK_TYPES = [int, int, int, int, int, bytes]
+
+
 class Summary(NamedTuple):
     """What a search needs to know to pass over a segment."""
 
@@ -68,21 +71,26 @@ def encode_row(
     position: int, summary: Summary | None, chunks: Sequence[bytes], block: Block
 ) -> Row:
     where = position.to_bytes(8)
+    mode, records, size, span, gap, payload = block
     return Row(
         position,
         None if summary is None else frame(tuple(summary), where),
         tuple(chunks),
-        frame(tuple(block), where + b"".join(chunks)),
+        frame(
+            (mode, records, size, shortened(span), shortened(gap), payload),
+            where + b"".join(chunks),
+        ),
     )
 
 
 def decode_block(row: Row) -> Block:
     position, _, chunks, data = row
-    match unframe(data, position.to_bytes(8) + b"".join(chunks), "a row"):
-        case [int(), int(records), int(size), int(span), int(gap), bytes()] as block if (
-            0 < records <= size and 0 <= span <= END - position and 0 < gap <= position
-        ):
-            return Block._make(block)
+    fields = unframe(data, position.to_bytes(8) + b"".join(chunks), "a row")
+    if type(fields) is list and list(map(type, fields)) == _BLOCK_TYPES:
+        mode, records, size, span, gap, payload = fields
+        span, gap = lengthened(span), lengthened(gap)
+        if 0 < records <= size and span <= END - position and 0 < gap <= position:
+            return Block(mode, records, size, span, gap, payload)
     raise Corrupt("a row is malformed")
 
 

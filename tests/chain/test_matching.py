@@ -48,8 +48,6 @@ def test_matches_are_true_in_order_and_apart():
             assert at + length <= len(new), seed
             assert new[at : at + length] == old[old_at : old_at + length], seed
         assert all(a.new + a.length <= b.new for a, b in pairwise(matches)), seed
-        by_old = sorted(matches, key=lambda match: match.old)
-        assert all(a.old + a.length <= b.old for a, b in pairwise(by_old)), seed
 
 
 OLD = random.Random(0).randbytes(200_000)

@@ -179,7 +179,10 @@ def _put_row(txn: Transaction, run: bytes, row: Row) -> None:
     where = run + row.position.to_bytes(8)
     if row.summary is not None:
         txn.put(SUMMARIES + where, row.summary)
-    txn.put(ROWS + where, _join_row(row))
+    key, value = ROWS + where, _join_row(row)
+    # Appending leaves fuller pages, and is refused unless the key is the last of all.
+    if not txn.put(key, value, append=True):
+        txn.put(key, value)
 
 
 def _delete_rows(txn: Transaction, run: bytes, cut: int) -> None:
