@@ -1,0 +1,1 @@
+"""Benchmarks at ten times the size, and of hard cases."""
