@@ -46,7 +46,7 @@ def main(argv=None):
 
 
 def _heading(column):
-    is_time = column in ("save", "restore", "encode", "time")
+    is_time = column in ("save", "restore", "encode", "unpack", "time")
     return f"{column} ms, median / p99" if is_time else column.removesuffix("_bytes")
 
 

@@ -1,5 +1,6 @@
 """Large states."""
 
+import gc
 import random
 import string
 from itertools import islice
@@ -12,7 +13,7 @@ import casstore
 
 from .. import workloads
 from ..measure import disk_bytes, latency, timed
-from ..peers import FLOOR_BYTES_A_STEP
+from ..peers import FLOOR_BYTES_A_STEP, baseline_restore
 from .probes import PeakMemory, within
 
 RESTORES = 20
@@ -35,11 +36,14 @@ def tenfold(scratch, args):
         )
         for what, cost in (
             ("save", lambda row: row["save"]["median_ms"]),
-            ("restore", lambda row: row["restore"]["median_ms"]),
             ("memory", lambda row: row["peak_bytes"]),
         ):
             claim = f"{name} x 10: {what} for each byte of state, against x 1"
             targets.append(within(claim, 1.25, cost(ten), cost(once) * growth))
+        # Python 3.11's cycle collector makes even a bare unpack grow faster than the state.
+        ratios = (row["restore"]["median_ms"] / row["unpack"]["median_ms"] for row in (ten, once))
+        claim = f"{name} x 10: restore over a bare unpack of the last state, against x 1"
+        targets.append(within(claim, 1.25, *ratios))
     return rows, targets
 
 
@@ -76,6 +80,11 @@ def _world(variants):
     return steps()
 
 
+def _afresh(work, *args):
+    gc.collect()  # or full collections would keep falling on the same one of two contenders
+    return timed(work, *args)
+
+
 def _measure(name, scratch, states, limit):
     saves = []
     with casstore.open(scratch / name) as store:
@@ -84,18 +93,21 @@ def _measure(name, scratch, states, limit):
             for state in islice(states, limit):
                 saves.append(timed(run.save, state))
         steps = [len(saves) * n // RESTORES for n in range(RESTORES)]
-        restores = [timed(run.restore, step) for step in steps]
+        packed = ormsgpack.packb(state)
+        frame = zstandard.compress(packed, 3)
+        pairs = [(_afresh(run.restore, step), _afresh(baseline_restore, frame)) for step in steps]
+        restores, unpacks = zip(*pairs, strict=True)
         assert run.restore() == state
-    packed = ormsgpack.packb(state)
     return {
         "case": name,
         "steps": len(saves),
         "state_bytes": len(packed),
-        "floor_bytes": len(zstandard.compress(packed, 3)) + FLOOR_BYTES_A_STEP * len(saves),
+        "floor_bytes": len(frame) + FLOOR_BYTES_A_STEP * len(saves),
         "disk_bytes": disk_bytes(scratch / name),
         "peak_bytes": peak.extra,
         "save": latency(saves),
         "restore": latency(restores),
+        "unpack": latency(unpacks),
     }
 
 

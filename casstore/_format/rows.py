@@ -72,14 +72,12 @@ def encode_row(
 ) -> Row:
     where = position.to_bytes(8)
     mode, records, size, span, gap, payload = block
+    fields = mode, records, size, shortened(span), shortened(gap), payload
     return Row(
         position,
         None if summary is None else frame(tuple(summary), where),
         tuple(chunks),
-        frame(
-            (mode, records, size, shortened(span), shortened(gap), payload),
-            where + b"".join(chunks),
-        ),
+        frame(fields, where + b"".join(chunks)),
     )
 
 

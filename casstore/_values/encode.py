@@ -32,6 +32,7 @@ _PASS_THROUGH = (
 _TOO_DEEP = f"nests deeper than {MAX_DEPTH} levels, or {MAX_OBJECT_DEPTH} levels of objects"
 _NEEDS_KEY = "is a secret, and the store has no key; open it with key="
 _SHOWN_KEYS = 12
+_STRINGS = (str, bytes, bytearray)
 _NAMED_TAGS = frozenset({Tag.ENUM, Tag.NAMED_TUPLE, Tag.DATACLASS, Tag.PYDANTIC})
 
 
@@ -55,7 +56,7 @@ class Encoder:
 
     def encode(self, value: Any, path: Path = ()) -> bytes:
         try:
-            if isinstance(value, str | bytes | bytearray) and len(value) > MAX_STATE_BYTES:
+            if type(value) in _STRINGS and len(value) > MAX_STATE_BYTES:
                 raise Refusal(f"is longer than the limit of {MAX_STATE_BYTES:,} bytes")
             return self.pack(value)
         except (Refusal, RecursionError) as refusal:

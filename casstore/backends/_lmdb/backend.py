@@ -21,6 +21,7 @@ from .rebuild import Rebuild, batches
 
 _SWEEP_LOCK = b"sweep"  # no run has this key
 _SWEEP_POLL_SECONDS = 0.05
+_MAPPED_BYTES_A_HEAD = 4096  # the kernel also maps the pages around each one that is read
 
 
 class LmdbBackend:
@@ -41,7 +42,10 @@ class LmdbBackend:
                 for key, value in islice(items, limit)
             ]
 
-        return self._directory.read(list_heads)
+        directory = self._directory
+        found = directory.read(list_heads)
+        directory.file.touched(len(found) * _MAPPED_BYTES_A_HEAD)
+        return found
 
     def read(
         self, key: bytes, position: int | None, segments: int

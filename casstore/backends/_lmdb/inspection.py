@@ -52,7 +52,7 @@ def check_before_mapping(path: Path) -> None:
             # One flipped bit in a commit's number would make LMDB serve the commit before it.
             if last_commit not in (0, newer.transaction) or _free_list(fd, older)[0] > last_commit:
                 raise Corrupt(f"{what} is damaged: its last two commits are out of order")
-            if not _adds_up(newer, free_pages):
+            if not _adds_up(newer, free_pages) and structural_problems(path):
                 raise Corrupt(f"{what} is damaged: its pages do not add up")
         except (struct.error, ValueError, OverflowError):
             raise Corrupt(f"{what} is truncated, damaged or not an LMDB file") from None
