@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import ormsgpack
+
 from .._chain.notes import Note
 from .._errors import ContractViolation
 from .._format.tags import Tag
@@ -42,7 +44,11 @@ class Screen:
         if type(value) is Serialized:
             if _is_untouched(value, shape, cursor):
                 return value.data
-            value = read_tree(value.data)
+            if value.is_plain and cursor.encrypted_by and not cursor.may_drop:
+                # It is sealed whole, so its objects need not be opened.
+                value = ormsgpack.unpackb(value.data, ext_hook=ormsgpack.Ext)
+            else:
+                value = read_tree(value.data)
         if _is_opaque(value):
             value = self._opaque(value, shape, cursor, path)
         elif shape is Shape.STATE or cursor.idle:
@@ -121,7 +127,9 @@ def _is_untouched(value: Serialized, shape: Shape, cursor: Cursor) -> bool:
     if shape is not Shape.STATE or cursor.encrypted_by or cursor.needles is None:
         return False
     is_extension = data[0] in b"\xc7\xc8\xc9\xd4\xd5\xd6\xd7\xd8"  # so it may be opaque
-    return not (is_extension or any(needle in data for needle in cursor.needles))
+    # With its header a key is not mistaken for a word in some text.
+    keys = (ormsgpack.packb(key) for name in cursor.needles for key in (name, name.decode()))
+    return not (is_extension or any(key in data for key in keys))
 
 
 def _may_hold_secret(data: bytes) -> bool:

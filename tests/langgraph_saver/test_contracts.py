@@ -164,9 +164,12 @@ def test_with_a_key_whatever_no_rule_can_judge_is_sealed(check, case, contract):
 
 
 @cases(MESSAGE_OBJECTS | MESSAGE_TEXT)
-@pytest.mark.parametrize("route", [given, returned])
-def test_message_content_is_sealed_in_every_shape_of_update(check, case, route):
-    check(route({"messages": case}), Contract(encrypt=["messages.*.content"]))
+@pytest.mark.parametrize(
+    ("route", "rule"),
+    [(given, "messages.*.content"), (returned, "messages.*.content"), (returned, "messages")],
+)
+def test_message_content_is_sealed_in_every_shape_of_update(check, case, route, rule):
+    check(route({"messages": case}), Contract(encrypt=[rule]))
 
 
 @cases(MESSAGE_OBJECTS)
