@@ -1,5 +1,6 @@
 """Saves and restores every step of a workload through the public API, beside its peers."""
 
+import gc
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -73,7 +74,7 @@ def _restore_all(workload, path):
             compressed.append(compressed[-1] + len(frame))
             _check(run, step, packed)
             tries = [
-                (timed(run.restore, step), timed(peers.baseline_restore, frame))
+                (_uncollected(run.restore, step), _uncollected(peers.baseline_restore, frame))
                 for _ in range(RESTORE_TRIES)
             ]
             times.append((*map(min, zip(*tries, strict=True)), step))
@@ -84,6 +85,15 @@ def _restore_all(workload, path):
         "slowest": {"step": step, "ms": slowest * 1e3, "baseline_ms": its_baseline * 1e3},
     }
     return restores, whole[1:], compressed[1:]
+
+
+def _uncollected(work, *args):
+    """As in timeit: a full collection of the benchmark's own objects would land on either side."""
+    gc.disable()
+    try:
+        return timed(work, *args)
+    finally:
+        gc.enable()
 
 
 def _check(run, step, packed):
@@ -110,6 +120,9 @@ def targets(result):
     )
     if git is not None:
         yield Target(f"{name}: below repacked git", f"{ours} of {size_text(git)}", size < git)
+    collected, limit = sizes["casstore_after_gc"], 2 * sizes["floor"] + 64_000
+    measured = f"{size_text(collected)} of {size_text(limit)}"
+    yield Target(f"{name}: after gc, at most 2 x floor + 64 KB", measured, collected <= limit)
     if name in TIMED_WORKLOADS:
         save, restore = _save_ratio(result), _restore_ratio(result)
         yield Target(f"{name}: median save within 2 x", f"{save:.2f} x", save <= 2)

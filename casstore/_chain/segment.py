@@ -6,12 +6,15 @@ from functools import cached_property
 
 from .._errors import Corrupt
 from .._format import positions, rows
+from .._format.chunks import ID_BYTES
 from .._format.framing import from_utf8, parsing
-from .._format.records import Record, decode_records, record_id
+from .._format.records import Piece, Record, decode_records, record_id
 from .._format.rows import Block, Row
 from .chunk_io import ChunkSource
 from .notes import Note, read_note
 from .pieces import Field, Inline, Located
+
+_MAX_SPILLED_CHUNKS = 128
 
 
 @dataclass
@@ -95,16 +98,13 @@ class Segment:
             raise Corrupt("a segment states an impossible size")
         starts = [at for at, block in enumerate(blocks) if block.mode != rows.CONTINUES or not at]
         for start, end in zip(starts, [*starts[1:], len(blocks)], strict=True):
-            if blocks[start].mode == rows.SHARES:
-                dictionary = source.chunk(stored[start].chunks[-1]).tobytes()
-            else:
-                dictionary = rows.recent_part(self.stream)
-            frame = blocks[start:end]
-            self.stream += rows.decompress(
-                b"".join([block.payload for block in frame]),
-                sum(block.size for block in frame),
-                dictionary,
-            )
+            frame, mode, chunks = blocks[start:end], blocks[start].mode, stored[start].chunks
+            payload = b"".join([block.payload for block in frame])
+            shared = chunks[-1:] if mode & rows.SHARES else ()
+            if mode & rows.IN_CHUNKS:
+                payload = _spilled_frame(payload, chunks, shared, source)
+            dictionary = bytes(source.chunk(shared[0])) if shared else rows.recent_part(self.stream)
+            self.stream += rows.decompress(payload, sum(block.size for block in frame), dictionary)
         self.table = [address for row in stored[: len(blocks)] for address in row.chunks]
         self.records = decode_records(self.stream, sum(block.records for block in blocks))
         order = [record.position for record in self.records]
@@ -154,6 +154,17 @@ class Segment:
         if record_id(position, time, parent, note, lines) != stored_id:
             raise Corrupt(f"{positions.describe(position)} does not match its id")
         return Manifest(position, time, stored_id, parent, note, fields, self)
+
+
+def _spilled_frame(
+    ids: bytes, named: Sequence[bytes], shared: Sequence[bytes], source: ChunkSource
+) -> bytes:
+    """The `shared` dictionary is fetched in the same batch."""
+    addresses = [ids[at : at + ID_BYTES] for at in range(0, len(ids), ID_BYTES)]
+    if len(addresses) > _MAX_SPILLED_CHUNKS or not set(named).issuperset(addresses):
+        raise Corrupt("a row is malformed")
+    batch: list[Piece] = [(address, 0, 0) for address in (*addresses, *shared)]
+    return b"".join([source.chunk(address, batch) for address in addresses])
 
 
 def _follows(position: int, previous: int) -> bool:

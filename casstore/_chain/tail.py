@@ -18,6 +18,7 @@ _MAX_BYTES = 256 << 10
 _BYTES_PER_EXTRA_RECORD = 64 << 10  # a large state takes longer to decode, which hides more replay
 _PIECES_PER_RECORD = 16  # replaying this many costs about as much as one more record
 _SHARED_CHUNK_BYTES = 512 << 10
+_MAX_PAYLOAD_BYTES = 32 << 10  # gc, fork and copy hold a run's rows in memory, but not its chunks
 _GATHERED = -1  # stands for the gathered bytes until they are cut into chunks
 
 
@@ -111,23 +112,19 @@ class Tail:
         """
         gathered = bytearray()
         moved = [(field, self._gather(field.resolve(), gathered)) for field in live]
-        view = memoryview(gathered)
-        parts = [
-            view[at : at + _SHARED_CHUNK_BYTES] for at in range(0, len(view), _SHARED_CHUNK_BYTES)
-        ]
+        parts = _parts(gathered)
         addresses = [sink.add(part) for part in parts]
         layout = Layout([(a, 0, len(part)) for a, part in zip(addresses, parts, strict=True)])
         for field, pieces in moved:
             field.move(layout.substitute(pieces, _GATHERED))
         payload = rows.compress_whole(self._stream, bytes(parts[0]) if parts else b"", level)
-        return self._row(
-            0,
-            0,
-            summarize(self.previous_segment, self.records),
-            [*self.table, *reversed(addresses)],
-            rows.SHARES if parts else rows.STARTS,
-            payload,
-        )
+        mode, spilled = rows.SHARES if parts else rows.STARTS, []
+        if len(payload) > _MAX_PAYLOAD_BYTES:
+            spilled = [sink.add(part) for part in _parts(payload)]
+            mode, payload = mode | rows.IN_CHUNKS, b"".join(spilled)
+        summary = summarize(self.previous_segment, self.records)
+        chunks = [*self.table, *spilled, *reversed(addresses)]
+        return self._row(0, 0, summary, chunks, mode, payload)
 
     def _gather(self, pieces: list[Piece], gathered: bytearray) -> list[Piece]:
         moved: list[Piece] = []
@@ -161,3 +158,8 @@ class Tail:
             payload,
         )
         return rows.encode_row(position, summary, tuple(chunks), block)
+
+
+def _parts(data: bytes | bytearray) -> list[memoryview]:
+    view = memoryview(data)
+    return [view[at : at + _SHARED_CHUNK_BYTES] for at in range(0, len(view), _SHARED_CHUNK_BYTES)]

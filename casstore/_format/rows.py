@@ -20,6 +20,7 @@ MAX_SEGMENT_BYTES = 48 << 20  # two records of the largest size, and what may co
 CONTINUES = 0  # the next blocks of the previous row's frame
 STARTS = 1  # a new frame, whose dictionary is the end of the segment so far
 SHARES = 2  # a new frame, whose dictionary is the row's last chunk
+IN_CHUNKS = 4  # added to either: the payload is the ids of the chunks that hold the frame
 
 _DICTIONARY_BYTES = 64 << 10  # loading more costs a cold writer more time than it saves bytes
 _MAX_WINDOW_BYTES = 8 << 20

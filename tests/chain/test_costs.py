@@ -94,3 +94,26 @@ def test_the_memory_held_for_recent_runs_is_bounded_in_bytes(path, monkeypatch, 
         assert held < limit and store._engine.writer.memory <= limit
         assert store.run("0").save({"data": b"b" * size + b"c"}).step == 2
         assert store.run("0").restore() == {"data": b"b" * size + b"c"}
+
+
+def test_rows_stay_small_when_each_step_replaces_its_content(store):
+    source = random.Random(0)
+    states = [{"scratch": source.randbytes(3000), "log": ["x" * 600] * n} for n in range(400)]
+    run = store.run("job")
+    for state in states:
+        run.save(state)
+    store.gc(keep_every=2)
+    _, rows = store._engine.backend.read(run._key, 0, 100)
+    assert len(rows) > 2
+    assert max(len(row.data) for row in rows[:-1]) < 40_000
+    assert [run.restore(step) for step in range(0, 400, 38)] == states[::38]
+    assert store.verify().ok
+
+
+def test_short_runs_of_a_few_kilobytes_fill_their_pages(store):
+    source = random.Random(0)
+    for number in range(150):
+        store.run(f"run-{number}").save({"a": source.randbytes(2100), "b": source.randbytes(2100)})
+    store.gc()
+    stats = store.stats()
+    assert stats.disk_bytes < 1.25 * stats.stored_bytes

@@ -60,7 +60,7 @@ class Rebuild:
         for batch in self._old(ROWS):
             for key, value in batch:
                 if key[1 : 1 + RUN_NUMBER_BYTES] in runs:
-                    live.update(tables.split_row(value)[0])
+                    live.update(tables.chunks_named(key, value))
                     size += len(value)
         self._check_room(size, live)
         return live
@@ -150,7 +150,7 @@ class Rebuild:
                 if not txn.put(key, value, append=append):
                     raise Corrupt("the data file's keys are out of order")
                 if key.startswith(ROWS):
-                    self._wanted.update(tables.split_row(value)[0])
+                    self._wanted.update(tables.chunks_named(key, value))
                 self._written += len(value)
 
         self._scratch.transact(write, write=True)

@@ -20,6 +20,10 @@ RUN_NUMBER_BYTES = 5
 _STAMP = struct.Struct(">8sQQQ")
 _MAGIC = b"casstore"
 _MANY_CHUNKS = 255  # this count is followed by the real one, in four bytes
+_ROW_KEY_BYTES = 1 + RUN_NUMBER_BYTES + 8  # a longer key holds a further part of a row
+_PAGE_BYTES, _PAGE_HEADER_BYTES = 4096, 16
+_LEAF_VALUE_BYTES = 2000  # LMDB moves a larger value to pages of its own
+_PART_BYTES = 650  # six fill a leaf
 _HEAD_AT = 21  # after two checksums, the run number and the bookmark
 
 
@@ -106,12 +110,15 @@ def read_segments(txn: Transaction, run: bytes, position: int, count: int) -> li
     starts = list(summaries)
     end = starts[count] if len(starts) > count else None
     prefix = ROWS + run
-    rows = []
+    rows: list[Row] = []
     for key, value in scan(txn, prefix, prefix + starts[0].to_bytes(8)):
+        if len(key) > _ROW_KEY_BYTES and rows:
+            rows[-1] = rows[-1]._replace(data=rows[-1].data + value)
+            continue
         at = int.from_bytes(key[-8:])
         if end is not None and at >= end:
             break
-        rows.append(Row(at, summaries.get(at), *split_row(value)))
+        rows.append(Row(at, summaries.get(at), *_split_row(value)))
     return rows
 
 
@@ -128,7 +135,11 @@ def _summaries_from(txn: Transaction, run: bytes, position: int, count: int) -> 
     }
 
 
-def split_row(value: bytes) -> tuple[tuple[bytes, ...], bytes]:
+def chunks_named(key: bytes, value: bytes) -> tuple[bytes, ...]:
+    return () if len(key) > _ROW_KEY_BYTES else _split_row(value)[0]
+
+
+def _split_row(value: bytes) -> tuple[tuple[bytes, ...], bytes]:
     count, start = int.from_bytes(value[:1]), 1
     if not count:
         return (), value[1:]
@@ -179,10 +190,20 @@ def _put_row(txn: Transaction, run: bytes, row: Row) -> None:
     where = run + row.position.to_bytes(8)
     if row.summary is not None:
         txn.put(SUMMARIES + where, row.summary)
-    key, value = ROWS + where, _join_row(row)
-    # Appending leaves fuller pages, and is refused unless the key is the last of all.
-    if not txn.put(key, value, append=True):
-        txn.put(key, value)
+    for suffix, value in _parts(_join_row(row), len(row.data)):
+        # Appending leaves fuller pages, and is refused unless the key is the last of all.
+        if not txn.put(ROWS + where + suffix, value, append=True):
+            txn.put(ROWS + where + suffix, value)
+
+
+def _parts(value: bytes, data_size: int) -> list[tuple[bytes, bytes]]:
+    """A large value takes whole pages, so what would leave one half empty goes into leaves."""
+    pages = (len(value) + _PAGE_HEADER_BYTES) // _PAGE_BYTES
+    first = pages * _PAGE_BYTES - _PAGE_HEADER_BYTES if pages else _PART_BYTES
+    if len(value) <= _LEAF_VALUE_BYTES or first < len(value) - data_size:
+        return [(b"", value)]  # the list of chunks is never split
+    rest = enumerate(range(first, len(value), _PART_BYTES))
+    return [(b"", value[:first]), *((bytes([n]), value[at : at + _PART_BYTES]) for n, at in rest)]
 
 
 def _delete_rows(txn: Transaction, run: bytes, cut: int) -> None:
