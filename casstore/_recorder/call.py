@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .._chain.notes import Note
 from .._chain.writer import Draft
-from .._errors import Unserializable
+from .._errors import NotApplied, Unserializable
 from .._secrets.call_drafts import Part, call_draft, call_part
 from .._secrets.guard import Guard
 from .._values.decode import decode
@@ -54,6 +54,9 @@ class Call:
     slot: Slot | None = None  # the same call in an earlier attempt
     is_logged: bool = False
     is_tainted: bool = False  # it saw one of casstore's errors, so its outcome proves nothing
+    is_reconciling: bool = False
+    # NotApplied errors that are about a call inside this one, and so say nothing of this one.
+    inner_refusals: list[BaseException] = field(default_factory=list)
     idempotency_key: str | None = None
     began: float = field(default_factory=time.perf_counter)
 
@@ -68,8 +71,19 @@ class Call:
 
     @property
     def is_volatile(self) -> bool:
-        may_replay = self.spec.pure or self.spec.type == entries.EFFECT
-        return not may_replay and self.parent is not None and self.parent.holds_handle
+        if self.parent is None or self.spec.type == entries.EFFECT:
+            return False
+        if self.spec.pure:  # a stale answer to reconcile could repeat the effect
+            return any(outer.is_reconciling for outer in self.ancestors())
+        return self.parent.holds_handle
+
+    def is_refused_by(self, error: BaseException | None) -> bool:
+        """Whether `error` says that this call changed nothing."""
+        return isinstance(error, NotApplied) and all(error is not e for e in self.inner_refusals)
+
+    def taint_ancestors(self) -> None:
+        for outer in self.ancestors():
+            outer.is_tainted = True
 
     def ancestors(self) -> list["Call"]:
         """Outermost first."""

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, TypeVar, cast, overload
 
 from .._errors import Error, InvalidInput, NotApplied
@@ -17,6 +18,7 @@ from .tools import run_tool
 F = TypeVar("F", bound=Callable[..., Any])
 
 _BLOCKING, _AWAITING = Blocking(), Awaiting()
+_SPEC = "_casstore_spec"
 
 
 @overload
@@ -120,9 +122,22 @@ def _decorator(
                 arecord(spec, scope, args, kwargs) if scope else function(*args, **kwargs)
             )
 
-        return cast(F, awaiting if is_async(function) else blocking)
+        wrapper = awaiting if is_async(function) else blocking
+        setattr(wrapper, _SPEC, spec)
+        return cast(F, wrapper)
 
     return decorate
+
+
+def spec_for_call(name: str, function: Callable[..., Any]) -> Spec:
+    """For `run.call`. If the function is decorated, what its decorator said still holds."""
+    spec = Spec.of(function, entries.TOOL, name)
+    while isinstance(function, functools.partial):
+        function = function.func
+    inner = getattr(function, _SPEC, None)
+    if not isinstance(inner, Spec):
+        return spec
+    return replace(spec, version=inner.version, ignore=inner.ignore, pure=inner.pure)
 
 
 def is_async(function: object) -> bool:
@@ -148,9 +163,15 @@ async def _run(
         call.capture_arguments()
         with session.running(call):
             run = run_effect if spec.type == entries.EFFECT else run_tool
-            return await run(session, call, driver)
-    except Error as error:
-        if not isinstance(error, NotApplied):
-            for outer in call.ancestors():
-                outer.is_tainted = True
+            outcome = await run(session, call, driver)
+    except BaseException as error:
+        is_ours = isinstance(error, Error) and not isinstance(error, NotApplied)
+        # A cancelled effect may be in doubt, which a result logged around it would hide.
+        if is_ours or (spec.type == entries.EFFECT and not isinstance(error, Exception)):
+            call.taint_ancestors()
         raise
+    # A volatile tool is just a part of the effect around it, and may speak for it.
+    if isinstance(outcome.error, NotApplied) and not call.is_volatile:
+        for outer in call.ancestors():
+            outer.inner_refusals.append(outcome.error)
+    return outcome

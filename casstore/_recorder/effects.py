@@ -136,8 +136,10 @@ class _Attempt:
         if reconcile is None or session.replay_only:
             raise await self._still_in_doubt(effect, "began, and no result was stored")
         function = partial(call_beside, reconcile, call.bound)
+        call.is_reconciling = True
         outcome = await self._driver.invoke(function, Scope(session, call))
-        if isinstance(outcome.error, NotApplied):
+        call.is_reconciling = False
+        if call.is_refused_by(outcome.error):
             return None
         if outcome.error or outcome.value is None or inspect.isawaitable(outcome.value):
             reason = "is in doubt: reconcile must return its result or raise NotApplied"
@@ -160,16 +162,20 @@ class _Attempt:
             status = heads.ENCLOSED if self._scope else heads.APPLIED
             await store(lambda: self._record(entries.OK, status, note, parts))
             session.ledger.reached(self._key, self._scope_ticket)
-        elif isinstance(outcome.error, NotApplied):
+        elif call.is_refused_by(outcome.error):
             await store(lambda: self._record(entries.NOT_APPLIED, heads.NOT_APPLIED, note, parts))
             session.ledger.reached(self._key, None)
             session.remember_error(outcome.error, call)
         else:
             # It stays begun. What encloses it must not replay this error and so hide the doubt.
-            for outer in call.ancestors():
-                outer.is_tainted = True
+            call.taint_ancestors()
             draft = call.draft(entries.ERROR, note | {"effect": self._key}, **parts)
             await store(lambda: session.log(call, draft))
+            if isinstance(outcome.error, NotApplied):  # which the caller would take at its word
+                effect = await store(lambda: Effect.read(self._engine, self._key))
+                assert effect is not None
+                reason = "began, and then a call inside it was not applied"
+                raise effect.in_doubt(self._engine, session.name, reason) from outcome.error
         return outcome
 
     def _record(

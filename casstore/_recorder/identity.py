@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ormsgpack
@@ -69,6 +70,13 @@ class Spec:
         return cls(
             function, type, name, signature, version, ignored, derived_name=derived, **options
         )
+
+    @cached_property
+    def origin(self) -> object:
+        """Tells apart functions whose derived names are the same. It is never stored."""
+        function = inspect.unwrap(self.function)
+        code = getattr(function, "__code__", None) if self.name.endswith("<lambda>") else None
+        return getattr(function, "__module__", None), getattr(function, "__qualname__", None), code
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         bound = self.signature.bind(*args, **kwargs)

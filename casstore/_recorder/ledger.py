@@ -22,6 +22,7 @@ from .._format.framing import parsing, utf8
 from .._format.heads import Head, new_head
 from .._maintenance.listing import open_doubts
 from .._secrets.call_drafts import salt_draft
+from .._secrets.keys import Keyring
 from .._values.secret import Secret
 from .._values.tree import read_tree
 
@@ -79,6 +80,10 @@ class Effect:
 
     def in_doubt(self, engine: Engine, run: str, reason: str) -> InDoubt:
         store = f" --store {_quoted(engine.directory)}" if engine.directory else ""
+        keys = engine.guard.sealer._provider if engine.guard.sealer else None
+        store += f" --key-file {_quoted(str(keys.path))}" if isinstance(keys, Keyring) else ""
+        # A URL may hold a password, so it is never printed.
+        hint = "" if engine.directory else ", adding --store with the store's URL"
         names = f"{_quoted(run)} {_quoted(self.label)}"
         applied, not_applied = (
             f"casstore resolve {verdict}{store} -- {names}"
@@ -88,7 +93,7 @@ class Effect:
         )
         return InDoubt(
             f"the effect {self.label!r} {reason}. Find out what happened, then run"
-            f" `{applied}` or `{not_applied}`"
+            f" `{applied}` or `{not_applied}`{hint}"
         )
 
 

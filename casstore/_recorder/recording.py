@@ -13,10 +13,8 @@ from .._chain.writer import Written
 from .._engine import Engine
 from .._errors import InvalidInput
 from .._run import Run
-from . import entries
 from .context import Scope, current, under_way
-from .decorators import arecord, is_async, record
-from .identity import Spec
+from .decorators import arecord, is_async, record, spec_for_call
 from .session import Session
 
 P = ParamSpec("P")
@@ -42,7 +40,7 @@ class Recording(Run):
 
     def call(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Record one call as a tool with this name. If `function` is async, await the result."""
-        spec = Spec.of(function, entries.TOOL, name)
+        spec = spec_for_call(name, function)
         run = arecord if is_async(function) else record
         return cast(R, run(spec, self._scope(name), args, kwargs))
 

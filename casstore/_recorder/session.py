@@ -184,12 +184,8 @@ class Session:
     def _check_distinct(self, call: Call) -> None:
         """Two different calls with one identity could get each other's results."""
         spec = call.spec
-        if spec.derived_name:
-            module = getattr(spec.function, "__module__", None)
-            if self._functions.setdefault(spec.name, module) != module:
-                raise InvalidInput(
-                    f"two recorded functions are named {spec.name!r}; give one name="
-                )
+        if spec.derived_name and self._functions.setdefault(spec.name, spec.origin) != spec.origin:
+            raise InvalidInput(f"two recorded functions are named {spec.name!r}; give one name=")
         if call.hidden and self._hidden.setdefault(call.identity, call.hidden) != call.hidden:
             raise ContractViolation(
                 f"two calls of {spec.name!r} differ only in what the contract drops; encrypt that"

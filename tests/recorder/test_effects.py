@@ -1,4 +1,7 @@
 import asyncio
+import shlex
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -195,3 +198,34 @@ def test_gc_erases_effects_once_their_last_run_is_gone(record, store, tally):
     store.delete("job")
     store.gc()
     assert [key for key, _ in store._engine.backend.heads(b"", b"", 10)] == [b"!"]
+
+
+def doubt_message(store):
+    @casstore.effect(id=lambda invoice: invoice)
+    def pay(invoice):
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError), store.record("job"):
+        pay("inv-1")
+    with pytest.raises(casstore.InDoubt) as caught, store.record("job"):
+        pay("inv-1")
+    return str(caught.value)
+
+
+def test_the_printed_command_works_on_a_store_with_a_key_file(path, tmp_path):
+    keys = casstore.Keyring.create(tmp_path / "my keys")
+    contract = casstore.Contract(encrypt=["result"])
+    (tmp_path / "RESULT.json").write_text('"receipt"')
+    with casstore.open(path, key=keys, contract=contract) as store:
+        command = shlex.split(doubt_message(store).split("`")[1])
+        subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, check=True)
+        with store.record("job"):
+            pay = casstore.effect(id=lambda invoice: invoice, name="pay")(lambda invoice: None)
+            assert pay("inv-1") == "receipt"
+
+
+def test_the_printed_command_never_holds_a_url(location):
+    with casstore.open(location) as store:
+        message = doubt_message(store)
+    assert "://" not in message
+    assert ("adding --store" in message) == ("://" in location)
