@@ -3,7 +3,7 @@
 import os
 import shlex
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
@@ -129,6 +129,7 @@ class Ledger:
         # Effects by the ticket of the restartable around them, until that one is over for good.
         self._enclosed: dict[int, list[bytes]] = {}
         self._outlived: list[bytes] = []
+        self._failed: dict[int, list[bytes]] = {}  # those of restartables that raised
         # Effects that an earlier attempt began inside a restartable that did not finish.
         found = (Effect.read(engine, key) for key in open_doubts(engine, head))
         self._stranded = {e.key: e for e in found if e is not None and "scope" in e.note}
@@ -217,6 +218,8 @@ class Ledger:
                 if effect.note["scope"][1] == ticket and effect.head.status == heads.ENCLOSED:
                     keys.append(self._stranded.pop(effect.key).key)
             self._outlived += keys
+            if keys:
+                self._failed[ticket] = keys
             return []
 
     def outlived(self) -> list[bytes]:
@@ -225,13 +228,23 @@ class Ledger:
             keys, self._outlived = self._outlived, []
             return keys
 
+    def reopen(self, tickets: Iterable[int]) -> list[Append]:
+        """These calls ended the run after all, though a snapshot may have let their effects go."""
+        with self._lock:
+            keys = {key for ticket in tickets for key in self._failed.get(ticket, ())}
+        return [_change_status(key, heads.APPLIED, heads.ENCLOSED) for key in sorted(keys)]
+
     @staticmethod
     def release(key: bytes) -> Append:
-        def edit(head: Head | None) -> Head:
-            head = _existing(head)
-            return head._replace(status=heads.APPLIED) if head.status == heads.ENCLOSED else head
+        return _change_status(key, heads.ENCLOSED, heads.APPLIED)
 
-        return Append(key, edit, cache=False)
+
+def _change_status(key: bytes, old: str, new: str) -> Append:
+    def edit(head: Head | None) -> Head:
+        head = _existing(head)
+        return head._replace(status=new) if head.status == old else head
+
+    return Append(key, edit, cache=False)
 
 
 def _existing(head: Head | None) -> Head:

@@ -39,6 +39,7 @@ class Session:
         self._activity = Activity()
         self._replay: Replay | None = None
         self._has_resumed = False
+        self._latest_is_ahead = False  # it may reflect calls that are still to be replayed
         self._early_tickets: set[int] = set()
         self._in_flight: dict[tuple[int | None, bytes], list[Call]] = {}
         self._functions: dict[str, object] = {}
@@ -85,7 +86,10 @@ class Session:
             else:
                 with suppress(Error):  # the error that ended the run says more
                     fatal = self.failures.ending_the_run(error, self._calls)
-                    self.write([call.draft(entries.RETRY) for call in fatal], status=heads.FAILED)
+                    retries = [call.draft(entries.RETRY) for call in fatal]
+                    reopened = self.ledger.reopen(call.ticket for call in fatal)
+                    doubts = [append.key for append in reopened]
+                    self.write(retries, *reopened, status=heads.FAILED, doubts=doubts)
         finally:
             self.failures = Failures()  # lets go of tracebacks
             self._release()
@@ -209,7 +213,9 @@ class Session:
                 raise InvalidInput("resume cannot be called while recorded calls are running")
             reader = self.engine.reader(self.key)
             state, ranges = None, [(1, positions.END)]
-            if boundary := reader.read_head().boundary:
+            head = reader.read_head()
+            self._latest_is_ahead = head.latest != head.boundary
+            if boundary := head.boundary:
                 manifest = reader.at(boundary)
                 state = self.engine.guard.open(reader.head, manifest, reader.load(manifest))
                 ranges = unapplied_ranges(boundary, manifest.note)
@@ -223,13 +229,22 @@ class Session:
         self.check_open("save")
         with self.lock:
             started, boundary = self._activity.started, self._boundary_note()
+            if merge and self._latest_is_ahead and "open" in boundary:
+                boundary = _UNSAFE
         draft = self.engine.guard.draft(state, note | boundary, is_step=True, merge=merge)
         if draft.safe and started != self._activity.started:  # another thread got in
             draft = self.engine.guard.draft(state, note | _UNSAFE, is_step=True, merge=merge)
         if self.replay_only:
             return self._pretend
         settles = self.ledger.outlived() if draft.safe else ()
-        return lambda: self.write([draft], settles=settles)[0]
+
+        def commit() -> Written:
+            written = self.write([draft], settles=settles)[0]
+            if draft.safe or not merge:
+                self._latest_is_ahead = False
+            return written
+
+        return commit
 
     def _boundary_note(self) -> Note:
         if not self._activity.is_quiet():

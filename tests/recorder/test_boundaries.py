@@ -212,3 +212,27 @@ def test_killed_at_random_moments(workers, tmp_path):
     outcome = kill_at_random(tmp_path, workers=workers, kills=25, seed=workers)
     assert outcome.kills == 25
     assert outcome.problems == []
+
+
+def test_an_update_on_top_of_an_unsafe_snapshot_applies_nothing_twice(record):
+    @casstore.tool
+    def price(item):
+        return 10
+
+    def job(stop=None):
+        with record() as run:
+            state = run.resume({"total": 0})
+            run.update({"host": "a"})
+            if stop == "early":
+                return None
+
+            def add(item):
+                state["total"] = state.get("total", 0) + price(item)
+                run.update({"total": state["total"]})
+
+            run.map(add, "ab", workers=1)
+            return state["total"]
+
+    assert job() == 20
+    job("early")
+    assert job() == 20

@@ -187,3 +187,28 @@ def test_a_forks_new_calls_are_not_taken_for_inherited_ones(record, store):
         echo("b")
     with record("fork"):
         assert (echo("a"), echo("b")) == ("a", "b")
+
+
+def test_a_save_on_the_way_out_does_not_let_a_restartable_pay_again(record, tally):
+    @casstore.effect(id=lambda cart: cart)
+    def pay(cart):
+        tally.add("charge")
+
+    @casstore.restartable
+    def shop():
+        pay(f"cart-{tally['charge']}")
+        raise ConnectionError
+
+    def job():
+        with record() as run:
+            state = run.resume()
+            try:
+                shop()
+            finally:
+                run.save(state)
+
+    with pytest.raises(ConnectionError):
+        job()
+    with pytest.raises(casstore.InDoubt):
+        job()
+    assert tally["charge"] == 1
