@@ -67,10 +67,8 @@ def export_runs(
 def _new_file(path: Path) -> Iterator[ArchiveWriter]:
     """The file appears whole or not at all, and replaces only an earlier export."""
     try:
-        if path.exists():
-            with path.open("rb") as old:
-                if not path.is_file() or old.read(len(MAGIC)) not in (MAGIC, b""):
-                    raise AlreadyExists(f"{str(path)!r} exists and is not a casstore export")
+        if path.exists() and not _is_replaceable(path):
+            raise AlreadyExists(f"{str(path)!r} exists and is not a casstore export")
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".casstore-") as scratch:
             new = Path(scratch, "export")
             new.touch(mode=0o600)
@@ -83,6 +81,13 @@ def _new_file(path: Path) -> Iterator[ArchiveWriter]:
         flush(path.parent)
     except OSError as error:
         raise StorageError(f"cannot write {str(path)!r}: {error.strerror}") from None
+
+
+def _is_replaceable(path: Path) -> bool:
+    if not path.is_file():  # opening a pipe would wait for ever
+        return False
+    with path.open("rb") as old:
+        return old.read(len(MAGIC)) in (MAGIC, b"")
 
 
 def import_file(engine: Engine, path: Path, tick: Tick = lambda: None) -> CopyReport:

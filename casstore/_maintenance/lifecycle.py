@@ -26,6 +26,9 @@ def fork_run(engine: Engine, source: bytes, name: str, step: int | None) -> None
             head, rows = _prefix(engine.reader(source), step)
             head = head._replace(name=name, updated=now(), copied=0, status="")
             members = [membership(backend, head.family, run) for run in (source, key)]
+            # Had the source gone before its membership was read, gc could have taken its effects.
+            if engine.reader(source).read_head().family != head.family:
+                continue
             backend.commit([change_to(key, None, head)._replace(rows=rows), *members], {})
         except Conflict:
             continue
@@ -69,6 +72,13 @@ def membership(backend: Backend, family: bytes, run: bytes) -> Change:
 
 def delete_run(engine: Engine, name: str) -> None:
     engine.require("write")
+    for _ in range(MAX_ATTEMPTS):
+        with suppress(Conflict):
+            return _delete(engine, name)
+    raise StorageError("the run kept changing while it was being deleted")
+
+
+def _delete(engine: Engine, name: str) -> None:
     backend, reader = engine.backend, engine.reader(run_key(name))
     with backend.exclusive(reader.key):
         stored, _ = backend.read(reader.key, None, 0)

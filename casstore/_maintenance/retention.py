@@ -64,13 +64,15 @@ class Policy:
     def choose(self, head: Head, items: Sequence[Item]) -> set[int]:
         """The positions to drop."""
         steps = [item for item in items if item.is_step]
+        current = {_key(step): step for step in steps}  # a later step overwrites its key's
         lanes: dict[str, list[Item]] = {}
         for step in steps:
-            lanes.setdefault(step.note.get("lane", ""), []).append(step)
+            if "key" not in step.note or current[_key(step)] is step:
+                lanes.setdefault(step.note.get("lane", ""), []).append(step)
         kept = {head.latest, head.boundary}
         for lane in lanes.values():
             if "key" in lane[0].note:
-                lane.sort(key=lambda step: rank_of(step.note))
+                _sort_by_rank(lane)
             kept.update(step.position for step in lane[-(self.keep_last or 1) :])
         kept.update(step.position for step in steps if self._keeps(step))
         with parsing("a record's note"):
@@ -83,6 +85,17 @@ class Policy:
         if self.keep_every and positions.step_at(step.position) % self.keep_every == 0:
             return True
         return self.keep_since is not None and step.time > self.keep_since
+
+
+def _sort_by_rank(lane: list[Item]) -> None:
+    """Of two steps with one rank, the one that continues the other is the later."""
+    continued = {(rank_of(step.note), step.note.get("parent")) for step in lane}
+
+    def order(step: Item) -> tuple[bytes, bool]:
+        rank = rank_of(step.note)
+        return rank, (rank, step.note.get("key")) not in continued
+
+    lane.sort(key=order)
 
 
 def with_dependencies(items: Sequence[Item], kept_steps: Iterable[int]) -> set[int]:

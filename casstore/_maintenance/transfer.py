@@ -226,6 +226,7 @@ class _Copier:
             else:
                 head, rows = whole_run(ours, self._send_missing)
             return head, change_to(key, None, head._replace(copied=head.clock))._replace(rows=rows)
+        expected = theirs.stored_head
         self._target.check_not_held(key, existing)
         # Effects can have come already with another run of their family.
         is_known_effect = rewrites and key[:1] == heads.EFFECTS and existing.copied == head.clock
@@ -234,7 +235,9 @@ class _Copier:
                 f"the target already has {head.name!r}; a new contract or key needs a new store"
             )
         if is_known_effect or not _is_behind(theirs, ours):
-            return existing, change_to(key, theirs.stored_head, existing)
+            return existing, change_to(key, expected, existing)
+        if theirs.stored_head != expected:
+            raise Conflict("the target's run changed while the two were compared")
         return self._extend(theirs, ours)
 
     def _is_outside_contract(self, head: Head) -> bool:

@@ -1,5 +1,6 @@
 """Another handle commits between each two backend calls of gc, a restore, a fork or a copy."""
 
+import contextlib
 import itertools
 import random
 
@@ -7,6 +8,10 @@ import pytest
 
 import casstore
 from casstore._chain import tail
+from casstore._chain.rewrite import drop_records
+from casstore._format.heads import run_key
+from casstore._maintenance.retention import Policy
+from casstore.backends import Conflict
 from tests.support.spying import Interrupted
 
 BLOBS = [random.Random(seed).randbytes(20_000) for seed in range(4)]
@@ -160,3 +165,91 @@ def test_a_copy_beside_a_save_and_gc(reseal, new_location, tmp_path):
             assert target.verify().ok
             check_job(target, list(target.run("job").history())[-1].step)
             assert target.run("job").restore() in (state(5), state(6))
+
+
+@pytest.mark.parametrize("policy", [{"keep_last": 1}, {"keep_every": 4}])
+def test_gc_beside_another_gc(policy, new_location, monkeypatch):
+    def thin_the_middle(store):
+        return store.gc(keep_last=2, keep_every=3)
+
+    def other_gc(other):
+        drop_records(other._engine.backend, run_key("job"), Policy.parse(0, **policy).choose)
+        if not sweeping:  # a sweep inside a sweep would wait for itself
+            other.gc()
+
+    sweeping = []
+    sweep = Interrupted.sweep
+
+    def noted_sweep(self, tighten):
+        sweeping.append(True)
+        try:
+            return sweep(self, tighten)
+        finally:
+            sweeping.clear()
+
+    monkeypatch.setattr(Interrupted, "sweep", noted_sweep)
+    for other, _ in at_every_point(new_location, thin_the_middle, other_gc):
+        check_job(other, 5)
+
+
+@pytest.mark.parametrize("source_is_ahead", [False, True])
+def test_a_copy_beside_a_save_in_the_target(source_is_ahead, new_location, tmp_path):
+    """The save is never lost, and the two histories are never spliced."""
+    for at in itertools.count(1):
+        location = new_location()
+        with casstore.open(tmp_path / f"source-{at}") as source, casstore.open(location) as other:
+            prepare(source)
+            source.copy(other)
+            for step in (6, 7) if source_is_ahead else ():
+                source.run("job").save(state(step))
+            backend = Interrupted(location, lambda o=other: o.run("job").save({"own": 1}), at=-1)
+            with casstore.open(backend) as target:
+                backend.calls, backend._at = 0, at
+                with contextlib.suppress(casstore.AlreadyExists):
+                    source.copy(target)
+                if backend.calls < at:
+                    return
+            assert other.verify().damage == []
+            assert other.run("job").restore() == {"own": 1}
+
+
+def test_a_fork_whose_origin_is_deleted_and_swept_never_lacks_its_effects(new_location):
+    paid = []
+
+    @casstore.effect(id=lambda invoice: invoice)
+    def pay(invoice):
+        paid.append(invoice)
+
+    def erase(other):
+        other.delete("job")
+        other.gc()
+
+    for at in itertools.count(1):
+        location = new_location()
+        with casstore.open(location) as other:
+            with other.record("job") as run:
+                run.save({})
+                pay(at)
+            backend = Interrupted(location, lambda other=other: erase(other), at=-1)
+            with casstore.open(backend) as store:
+                backend.calls, backend._at = 0, at
+                with contextlib.suppress(casstore.NotFound):
+                    store.run("job").fork("fork", at=0)
+                    with other.record("fork"):
+                        pay(at)
+                assert paid.count(at) == 1
+                if backend.calls < at:
+                    return
+
+
+def test_delete_tries_again_after_a_conflict(store, monkeypatch):
+    store.run("job").save({})
+    backend = store._engine.backend
+
+    def refuse_once(changes, chunks):
+        monkeypatch.undo()
+        raise Conflict("a head was not as expected")
+
+    monkeypatch.setattr(backend, "commit", refuse_once)
+    store.delete("job")
+    assert list(store.runs()) == []

@@ -1,6 +1,7 @@
 """copy, export and import."""
 
 import io
+import os
 import random
 
 import pytest
@@ -225,3 +226,9 @@ def test_a_forged_file_is_refused_or_gives_the_right_states(exported, store, tmp
                 target.run("a").save({"goes": "on"})
                 assert target.verify().ok
     assert 20 < refused < 80
+
+
+def test_export_refuses_a_pipe_without_waiting_for_it(store, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(casstore.AlreadyExists):
+        store.export_file(tmp_path / "pipe")
