@@ -129,6 +129,7 @@ class _Rewrite:
         self._reader = reader
         self._choose = choose
         self._head, self._items = list_items(reader)
+        self._stored_head = b""
         self._dropped = choose(self._head, self._items)
         self._loader = SequentialLoader(reader)
         self._sink = ChunkSink(reader.backend)
@@ -150,7 +151,7 @@ class _Rewrite:
             self._catch_up(composer)
             kept = [item for item in self._items if item.position not in self._dropped]
             head = with_totals(self._head, kept, composer.tail)
-            change = change_to(reader.key, reader.stored_head, head)
+            change = change_to(reader.key, self._stored_head, head)
             _, rows = composer.take_rows(whole=True)
             reader.backend.commit([change._replace(rows=rows, cut=cut)], self._sink.pending)
         return [item for item in self._items if item.position in self._dropped]
@@ -159,6 +160,7 @@ class _Rewrite:
         """Take in what was written meanwhile, and say whether there was anything."""
         before, reader = self._head, self._reader
         head = self._head = reader.read_head()
+        self._stored_head = reader.stored_head  # the scan below may see a newer one
         if head.epoch != before.epoch:
             raise Conflict("another process rewrote the run")
         if head.last == before.last:

@@ -22,11 +22,20 @@ from ..backends import Backend, Change, Conflict
 from ..backends._lmdb import LmdbBackend
 from ..backends._lmdb.directory import flush
 from .lifecycle import membership
-from .transfer import checked_chunks, chosen_keys, copy_runs, effect_keys, whole_run
+from .transfer import (
+    checked_chunks,
+    chosen_keys,
+    copy_runs,
+    effect_keys,
+    has_members,
+    may_have_effects,
+    whole_run,
+)
 from .verify import verify_store
 
 Tick = Callable[[], None]
 
+_ATTEMPTS = 5
 _BATCH_RUNS = 1000
 _BATCH_BYTES = 8 << 20
 _INCONSISTENT = "it repeats a run, or lacks a chunk"
@@ -35,7 +44,15 @@ _INCONSISTENT = "it repeats a run, or lacks a chunk"
 def export_runs(
     engine: Engine, path: Path, names: Iterable[str] | None, tick: Tick = lambda: None
 ) -> CopyReport:
-    backend, keys = engine.backend, chosen_keys(engine.backend, names)
+    keys = chosen_keys(engine.backend, names)
+    for _ in range(_ATTEMPTS):
+        with suppress(Conflict):
+            return _export(engine, path, keys, tick)
+    raise StorageError("the store kept changing during the export")
+
+
+def _export(engine: Engine, path: Path, keys: list[bytes], tick: Tick) -> CopyReport:
+    backend = engine.backend
     written: set[bytes] = set()
 
     def write_chunks(addresses: list[bytes]) -> None:
@@ -45,21 +62,24 @@ def export_runs(
             archive.add_chunk(address, stored)
             written.add(address)
 
-    def write_run(key: bytes) -> heads.Head:
-        head, rows = whole_run(engine.reader(key), write_chunks)
-        archive.add_run(key, encode_head(key, head), rows)
-        return head
-
     runs, families = [], set()
     with _new_file(path) as archive:
         for key in keys:
             with suppress(NotFound):  # deleted meanwhile
-                head = write_run(key)
+                head, rows = whole_run(engine.reader(key), write_chunks)
+                if may_have_effects(backend, key, head):
+                    families.add(head.family)
+                archive.add_run(key, encode_head(key, head), rows)
                 runs.append(head.name)
-                families.add(head.family)
         for family in families:
-            for key in effect_keys(backend, family):
-                write_run(key)
+            try:
+                for key in effect_keys(backend, family):
+                    head, rows = whole_run(engine.reader(key), write_chunks)
+                    archive.add_run(key, encode_head(key, head), rows)
+            except NotFound:
+                raise Conflict("gc removed an effect") from None
+            if not has_members(backend, family):
+                raise Conflict("gc may have removed effects")
     return CopyReport(runs, [], len(written), archive.size)
 
 

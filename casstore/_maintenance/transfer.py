@@ -13,7 +13,7 @@ from .._chain.rewrite import between_rewrites, composer_before, copy_record
 from .._chain.writer import change_to
 from .._engine import Engine
 from .._errors import AlreadyExists, Corrupt, InvalidInput, NotFound, StorageError
-from .._format import heads
+from .._format import heads, positions
 from .._format.chunks import decode_chunk
 from .._format.heads import Head, new_epoch
 from .._format.rows import Row
@@ -47,6 +47,20 @@ def chosen_keys(backend: Backend, names: Iterable[str] | None) -> list[bytes]:
 
 def effect_keys(backend: Backend, family: bytes) -> Iterator[bytes]:
     return (key for key, _ in stored_heads(backend, heads.effect_key(family, b"")))
+
+
+def has_members(backend: Backend, family: bytes) -> bool:
+    """gc removes a family's effects only after its last member."""
+    return bool(backend.heads(heads.member_key(family, b""), b"", 1))
+
+
+def may_have_effects(backend: Backend, key: bytes, head: Head) -> bool:
+    """For a run that was just read. Raises `NotFound` if gc may have taken them since."""
+    if has_members(backend, head.family):
+        return True
+    if Reader(backend, key).read_head().family != head.family:
+        raise NotFound(f"run {head.name!r} was deleted")
+    return False
 
 
 def whole_run(reader: Reader, take_chunks: Callable[[list[bytes]], None]) -> tuple[Head, list[Row]]:
@@ -162,7 +176,7 @@ class _Copier:
                     raise
                 self._present.clear()
                 return self._copy_around(keys, problem)
-        raise StorageError("the target kept changing during the copy")
+        raise StorageError("the stores kept changing during the copy")
 
     def _copy_around(self, keys: list[bytes], problem: Corrupt | AlreadyExists) -> None:
         """One run that cannot be copied does not hold back the others."""
@@ -180,19 +194,25 @@ class _Copier:
         for key in keys:
             with suppress(NotFound):  # deleted meanwhile
                 head, change = self._change_for(key)
+                has_effects = may_have_effects(source, key, head)
                 aliases |= self._aliases_of(key, head) if change.rows else {}
                 runs.append(head.name)
                 unchanged += [head.name] if change.expected and not change.rows else []
-                families.setdefault(head.family, []).append(key)
+                if has_effects:
+                    families.setdefault(head.family, []).append(key)
                 row_bytes += sum(len(row.data) for row in change.rows)
                 spool.add(change)
         # Effects are read after their runs, so that they cover all that the runs' logs mention.
         for family, members in families.items():
-            if source.heads(heads.member_key(family, b""), b"", 1):
+            try:
                 for key in effect_keys(source, family):
                     spool.add(self._change_for(key)[1])
-                for key in members:
-                    spool.add(membership(target, family, key))
+            except NotFound:
+                raise Conflict("gc removed an effect") from None
+            if not has_members(source, family):
+                raise Conflict("gc may have removed effects")
+            for key in members:
+                spool.add(membership(target, family, key))
         for key, name in aliases.items():
             spool.add(change_to(key, target.read(key, None, 0)[0], Head(name)))
         self._sink.send()
@@ -264,6 +284,10 @@ class _Copier:
         steps, size, latest, boundary = old.steps, old.logical_bytes, old.latest, old.boundary
         for manifest in ours.scan(old.clock + 1, head.last):
             self._tick()
+            # This can tell where `_is_behind` cannot, since gc dropped the step that both had.
+            is_next = manifest.is_step and manifest.step == positions.step_at(old.clock) + 1
+            if is_next and manifest.parent != old.parent:
+                raise _other_history(head)
             copy_record(manifest, loader, composer, self._sink, theirs.source)
             if manifest.is_step:
                 steps, size, latest = steps + 1, size + manifest.size, manifest.position
@@ -303,5 +327,9 @@ def _is_behind(theirs: Reader, ours: Reader) -> bool:
         except NotFound:  # gc dropped it; then all is well if nothing was added since a copy
             is_ancestor = earlier.clock in (earlier.copied, newer.head.copied)
     if not is_ancestor:
-        raise AlreadyExists(f"the target has another run named {source.name!r}; delete it first")
+        raise _other_history(source)
     return (target.clock, target.updated) < (source.clock, source.updated)
+
+
+def _other_history(head: Head) -> AlreadyExists:
+    return AlreadyExists(f"the target has another run named {head.name!r}; delete it first")

@@ -253,3 +253,70 @@ def test_delete_tries_again_after_a_conflict(store, monkeypatch):
     monkeypatch.setattr(backend, "commit", refuse_once)
     store.delete("job")
     assert list(store.runs()) == []
+
+
+@pytest.mark.parametrize("how", ["copy", "export"])
+def test_a_run_that_is_deleted_and_swept_never_travels_without_its_effects(
+    how, new_location, tmp_path
+):
+    paid = []
+
+    @casstore.effect(id=lambda invoice: invoice)
+    def pay(invoice):
+        paid.append(invoice)
+
+    def erase(other):
+        other.delete("job")
+        other.gc()
+
+    for at in itertools.count(1):
+        location = new_location()
+        with casstore.open(location) as other, casstore.open(tmp_path / f"to-{at}") as target:
+            with other.record("job") as run:
+                run.save({})
+                pay(at)
+            backend = Interrupted(location, lambda other=other: erase(other), at=-1)
+            with casstore.open(backend) as store:
+                backend.calls, backend._at = 0, at
+                if how == "copy":
+                    store.copy(target)
+                else:
+                    store.export_file(tmp_path / "export")
+                    target.import_file(tmp_path / "export")
+            if list(target.runs()):
+                target.run("job").fork("fork", at=0)
+                with target.record("fork"):
+                    pay(at)
+            assert paid.count(at) == 1
+            if backend.calls < at:
+                return
+
+
+def test_a_copy_beside_gc_in_the_target(new_location, store):
+    prepare(store)
+
+    for at in itertools.count(1):
+        location = new_location()
+        with casstore.open(location) as other:
+            store.copy(other)
+            store.run("job").save(state(5 + at))
+            backend = Interrupted(location, lambda other=other: thin_to_one(other), at=-1)
+            with casstore.open(backend) as target:
+                backend.calls, backend._at = 0, at
+                assert store.copy(target).runs == ["job"]
+            check_job(other, 5 + at)
+            assert other.verify().ok
+            if backend.calls < at:
+                return
+
+
+def test_thinning_loses_no_save_even_if_its_lock_does_not_hold(path):
+    with casstore.open(path) as other:
+        prepare(other)
+        numbers = itertools.count(6)
+        backend = Interrupted(path, lambda: other.run("job").save(state(next(numbers))))
+        backend.exclusive = lambda key: contextlib.nullcontext()
+        backend.commit = other._engine.backend.commit  # no save comes just before this
+        with contextlib.closing(backend), contextlib.suppress(casstore.StorageError):
+            drop_records(backend, run_key("job"), lambda head, items: {items[0].position})
+        assert list(other.run("job").history())[-1].step == next(numbers) - 1

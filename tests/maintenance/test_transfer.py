@@ -232,3 +232,16 @@ def test_export_refuses_a_pipe_without_waiting_for_it(store, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(casstore.AlreadyExists):
         store.export_file(tmp_path / "pipe")
+
+
+def test_copy_does_not_splice_a_run_that_was_rolled_back_and_thinned(store, target):
+    grow(store.run("a"), 4)
+    store.copy(target)
+    store.run("a").fork("earlier", at=1)
+    store.delete("a")
+    grow(store.run("earlier").fork("a"), 3)
+    store.gc(keep_last=1)
+    before = contents(target)
+    with pytest.raises(casstore.AlreadyExists):
+        store.copy(target, ["a"])
+    assert contents(target) == before
