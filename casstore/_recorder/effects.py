@@ -33,7 +33,8 @@ async def run_effect(session: Session, call: Call, driver: Blocking) -> Outcome:
     if slot and slot.note["status"] == entries.NOT_APPLIED and can_replay(session, call, slot):
         return await driver.store(lambda: replayed(session, call, slot))
     digest = _capture_id(call)
-    secret, create = hides_something(call.parts["args"]), not session.replay_only
+    secret = "id" not in call.parts or any(map(hides_something, call.parts.values()))
+    create = not session.replay_only
     key = await driver.store(
         lambda: session.ledger.key_of(call.spec.name, digest, create=create, secret=secret)
     )
@@ -63,8 +64,28 @@ def _capture_id(call: Call) -> bytes:
     business_id = call_beside(spec.business_id, call.bound)
     if business_id is None:
         raise InvalidInput(f"the id function of {spec.name!r} returned None")
-    call.parts["id"] = call_part(call.guard, spec.name, "id", business_id)
+    part = call_part(call.guard, spec.name, "id", business_id)
+    if not _needs_ignored_arguments(call, business_id):
+        call.parts["id"] = part
     return fingerprint(read_tree(encode_in_memory(business_id)))
+
+
+def _needs_ignored_arguments(call: Call, business_id: object) -> bool:
+    """Then the id may hold one of them, and an ignored argument is never stored."""
+    spec, arguments = call.spec, dict(call.bound.arguments)
+    if not spec.ignore or spec.business_id is None:
+        return False
+    for name, parameter in spec.signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            rest = arguments[name].items()
+            arguments[name] = {k: v for k, v in rest if spec.ignore.isdisjoint((name, k))}
+        elif name in spec.ignore:
+            arguments[name] = () if parameter.kind is parameter.VAR_POSITIONAL else None
+    blanked = inspect.BoundArguments(spec.signature, arguments)
+    try:
+        return bool(call_beside(spec.business_id, blanked) != business_id)
+    except Exception:
+        return True
 
 
 class _Attempt:

@@ -136,3 +136,25 @@ def test_calls_that_differ_only_in_a_dropped_argument_are_not_mixed_up(record):
         run.call("f", lambda email: 1, "a")
         with pytest.raises(casstore.ContractViolation, match="differ only in"):
             run.call("f", lambda email: 1, "b")
+
+
+@pytest.mark.parametrize(
+    ("business_id", "stored"),
+    [
+        (lambda order, card: card, False),
+        (lambda card: card[-18:], False),
+        (lambda order, card: order, True),
+    ],
+)
+def test_an_id_made_from_an_ignored_argument_is_not_stored(
+    business_id, stored, record, store, tally
+):
+    @casstore.effect(id=business_id, ignore=["card"])
+    def charge(order, card):
+        tally.add("charge")
+
+    for _ in range(2):
+        with record():
+            charge("order-1", EMAIL)
+    assert tally["charge"] == 1
+    assert ("charge.id" in assert_contract(store, canaries=[EMAIL]).clear_paths) == stored
