@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .._format.framing import utf8
 from .._format.positions import is_step
 from .notes import Note, key_term, lane_term, rank_of, read_note
-from .reader import Reader
+from .reader import Reader, Rewritten
 from .segment import Manifest, Segment
 
 _Names = tuple[str, str | None]  # a lane and a key
@@ -18,10 +18,6 @@ _CACHED_SEGMENTS = 8
 class Found(NamedTuple):
     step: Manifest | None  # the last one written with the key
     entries: list[Manifest]  # attached to the key, oldest first
-
-
-class _Rewritten(Exception):
-    """gc replaced the segments that the outline describes."""
 
 
 class KeyedReader:
@@ -41,7 +37,7 @@ class KeyedReader:
         while True:
             try:
                 return self._find(lane, key)
-            except _Rewritten:
+            except Rewritten:
                 self._refresh()
 
     def latest_key(self, lane: str) -> str | None:
@@ -57,7 +53,7 @@ class KeyedReader:
                     if last is None or ranked < last:
                         last = ranked
                         yield ranked[1:]
-            except _Rewritten:
+            except Rewritten:
                 self._refresh()
             else:
                 return
@@ -107,7 +103,7 @@ class KeyedReader:
     def _segment(self, position: int) -> Segment:
         segment = self._segments.pop(position, None) or self.reader.segment(position)
         if segment is None or segment.epoch != self._epoch:
-            raise _Rewritten
+            raise Rewritten
         if segment.damage:
             raise self.reader.damaged(segment.damage)
         self._segments[position] = segment

@@ -234,6 +234,10 @@ def _is_possible(head: Head) -> bool:
     )
 
 
+class Rewritten(Exception):
+    """gc re-encoded the run between two reads of it."""
+
+
 class _Dropped(NotFound):
     """The record went away between the reads of its manifest and of its fields."""
 

@@ -21,16 +21,16 @@ from .._secrets.layouts import layout_of
 from ..backends import Backend, Change, Conflict
 from ..backends._lmdb import LmdbBackend
 from ..backends._lmdb.directory import flush
-from .lifecycle import membership
-from .transfer import (
+from .gathering import (
     checked_chunks,
     chosen_keys,
-    copy_runs,
     effect_keys,
     has_members,
     may_have_effects,
     whole_run,
 )
+from .lifecycle import membership
+from .transfer import copy_runs
 from .verify import verify_store
 
 Tick = Callable[[], None]

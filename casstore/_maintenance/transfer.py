@@ -1,99 +1,39 @@
 """Copies runs between stores, with the effects and outside ids that belong to them."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 import ormsgpack
 
 from .._chain.chunk_io import ChunkSink
 from .._chain.notes import read_note
-from .._chain.reader import Reader, SequentialLoader, stored_heads
+from .._chain.reader import Reader, SequentialLoader
 from .._chain.rewrite import between_rewrites, composer_before, copy_record
 from .._chain.writer import change_to
 from .._engine import Engine
-from .._errors import AlreadyExists, Corrupt, InvalidInput, NotFound, StorageError
+from .._errors import AlreadyExists, Corrupt, NotFound, StorageError
 from .._format import heads, positions
 from .._format.chunks import decode_chunk
 from .._format.heads import Head, new_epoch
 from .._format.rows import Row
-from .._limits import check_name
 from .._reports import CopyReport
-from ..backends import Backend, Change, Conflict
+from ..backends import Change, Conflict
+from .gathering import (
+    BATCH_CHUNKS,
+    checked_chunks,
+    chosen_keys,
+    effect_keys,
+    has_members,
+    may_have_effects,
+    whole_run,
+)
 from .lifecycle import membership
 from .reseal import resealed
-from .verify import Rewritten, stored_segments
 
 _ATTEMPTS = 5
 _BATCH_RUNS = 100
-_BATCH_CHUNKS = 64
 _SPOOL_MEMORY_BYTES = 8 << 20
-
-
-def chosen_keys(backend: Backend, names: Iterable[str] | None) -> list[bytes]:
-    if names is None:
-        return [key for key, _ in stored_heads(backend, heads.RUNS)]
-    if isinstance(names, str):
-        raise InvalidInput("runs must be a list of names")
-    keys = {}
-    for name in names:
-        check_name(name, "run name")
-        keys[heads.run_key(name)] = name
-    for key, name in keys.items():
-        if backend.read(key, None, 0)[0] is None:
-            raise NotFound(f"there is no run named {name!r}")
-    return list(keys)
-
-
-def effect_keys(backend: Backend, family: bytes) -> Iterator[bytes]:
-    return (key for key, _ in stored_heads(backend, heads.effect_key(family, b"")))
-
-
-def has_members(backend: Backend, family: bytes) -> bool:
-    """gc removes a family's effects only after its last member."""
-    return bool(backend.heads(heads.member_key(family, b""), b"", 1))
-
-
-def may_have_effects(backend: Backend, key: bytes, head: Head) -> bool:
-    """For a run that was just read. Raises `NotFound` if gc may have taken them since."""
-    if has_members(backend, head.family):
-        return True
-    if Reader(backend, key).read_head().family != head.family:
-        raise NotFound(f"run {head.name!r} was deleted")
-    return False
-
-
-def whole_run(reader: Reader, take_chunks: Callable[[list[bytes]], None]) -> tuple[Head, list[Row]]:
-    """A run as of one moment, with its rows checked and its chunks handed to `take_chunks`."""
-    while True:
-        rows: list[Row] = []
-        last, epoch = 0, reader.read_head().epoch
-        try:
-            for group in stored_segments(reader):
-                segment = reader.decode(group)
-                if segment.damage or segment.previous != last:
-                    raise segment.damage or Corrupt("records are missing")
-                take_chunks(segment.table)
-                rows += group
-                last = segment.last
-            if last != reader.head.last:
-                raise Corrupt("its newest records are missing")
-        except Rewritten:
-            continue
-        except Corrupt as damage:
-            if reader.read_head().epoch == epoch:
-                raise reader.damaged(damage) from None
-        else:
-            return reader.head, rows
-
-
-def checked_chunks(backend: Backend, addresses: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    for at in range(0, len(addresses), _BATCH_CHUNKS):
-        batch = addresses[at : at + _BATCH_CHUNKS]
-        found = backend.chunks(batch)
-        for address in batch:
-            decode_chunk(address, found.get(address))
-            yield address, found[address]
 
 
 def copy_runs(
@@ -267,8 +207,8 @@ class _Copier:
     def _send_missing(self, addresses: list[bytes]) -> None:
         self._tick()
         unknown = [address for address in dict.fromkeys(addresses) if address not in self._present]
-        for at in range(0, len(unknown), _BATCH_CHUNKS):
-            batch = unknown[at : at + _BATCH_CHUNKS]
+        for at in range(0, len(unknown), BATCH_CHUNKS):
+            batch = unknown[at : at + BATCH_CHUNKS]
             found = self._target.backend.chunks(batch)
             missing = [address for address in batch if not _is_sound(address, found.get(address))]
             for address, stored in checked_chunks(self._source.backend, missing):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from .._chain.chunk_io import ChunkSource
 from .._chain.notes import summarize
 from .._chain.pieces import Located
-from .._chain.reader import Reader, stored_heads
+from .._chain.reader import Reader, Rewritten, stored_heads
 from .._chain.segment import Manifest, Segment, split_segments
 from .._errors import Corrupt, NotFound
 from .._format import heads, positions
@@ -49,10 +49,6 @@ def _check_run(reader: Reader, tick: Callable[[], None]) -> "_RunCheck | None":
         except Corrupt as error:
             check.problems.setdefault(str(error), [])
             return check
-
-
-class Rewritten(Exception):
-    """gc re-encoded the run between two reads of it."""
 
 
 def stored_segments(reader: Reader) -> Iterator[list[Row]]:

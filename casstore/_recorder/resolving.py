@@ -7,8 +7,8 @@ from .._engine import Engine
 from .._errors import InvalidInput, NotFound, RunLocked
 from .._format import heads
 from .._format.heads import Head
+from .._maintenance.gathering import effect_keys
 from .._maintenance.listing import open_doubts
-from .._maintenance.transfer import effect_keys
 from .._secrets.call_drafts import Part, call_draft, call_part
 from . import entries
 from .ledger import Effect, effect_append

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from .._chain.notes import Note, key_term, rank_of, read_note
-from .._chain.reader import Reader
+from .._chain.reader import Reader, Rewritten
 from .._format.framing import utf8
 from .._format.rows import Summary
 
@@ -14,10 +14,6 @@ T = TypeVar("T")
 class Entry(NamedTuple):
     position: int
     note: Note
-
-
-class _Rewritten(Exception):
-    """gc or a delete replaced the segments that the outline describes."""
 
 
 class Index:
@@ -81,7 +77,7 @@ class Index:
                 continue
             segment = self.reader.segment(position)
             if segment is None or segment.epoch != self._epoch:
-                raise _Rewritten
+                raise Rewritten
             if segment.damage:
                 raise self.reader.damaged(segment.damage)
             for record in reversed(segment.records):
@@ -92,5 +88,5 @@ class Index:
         while True:
             try:
                 return search()
-            except _Rewritten:
+            except Rewritten:
                 self._refresh()

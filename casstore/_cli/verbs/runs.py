@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..._errors import Corrupt
-from ..._maintenance.transfer import chosen_keys
+from ..._maintenance.gathering import chosen_keys
 from ..._recorder import resolving
 from ..._reports import RunInfo
 from ..exits import UsageError

@@ -7,7 +7,8 @@ import typer
 
 from ..._errors import NotFound
 from ..._maintenance.archive import export_runs
-from ..._maintenance.transfer import chosen_keys, copy_runs
+from ..._maintenance.gathering import chosen_keys
+from ..._maintenance.transfer import copy_runs
 from ..._reports import CopyReport
 from ..exits import UsageError
 from ..importers import importer_for
