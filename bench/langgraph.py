@@ -147,12 +147,16 @@ def _table(kind, result):
     return measure.table([f"{kind}, {result['steps']:,} steps", "Size", "ms a step", *reads], rows)
 
 
-def main(argv=None):
-    parser = measure.options(__doc__)
+def graph_options(description):
+    parser = measure.options(description)
     kinds = ["coding", "support"]
     parser.add_argument("--workloads", nargs="+", choices=kinds, default=kinds)
     parser.add_argument("--rounds", type=int, choices=range(1, 10), default=3, metavar="N")
-    args = parser.parse_args(argv)
+    return parser
+
+
+def main(argv=None):
+    args = graph_options(__doc__).parse_args(argv)
     results = {}
     for kind in args.workloads:
         print(f"{kind}...", file=sys.stderr)

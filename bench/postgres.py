@@ -14,7 +14,7 @@ from casstore.langgraph import CasstoreSaver
 from tests.support.postgres import Server
 
 from . import measure
-from .langgraph import PLACES, build_graph, conversations, play, read_times
+from .langgraph import PLACES, build_graph, conversations, graph_options, play, read_times
 from .measure import Target, in_turn, size_text, timed
 
 STOCK, DELTA, OURS = "PostgresSaver", "PostgresSaver, DeltaChannel", "CasstoreSaver"
@@ -104,11 +104,7 @@ def _table(kind, result):
 
 
 def main(argv=None):
-    parser = measure.options(__doc__)
-    kinds = ["coding", "support"]
-    parser.add_argument("--workloads", nargs="+", choices=kinds, default=kinds)
-    parser.add_argument("--rounds", type=int, choices=range(1, 10), default=3, metavar="N")
-    args = parser.parse_args(argv)
+    args = graph_options(__doc__).parse_args(argv)
     results = {}
     with Server() as server:
         with server.connect() as connection:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from .._format.framing import utf8
 from .._format.positions import is_step
 from .notes import Note, key_term, lane_term, rank_of, read_note
-from .reader import Reader, Rewritten
+from .outlined import OutlinedRun
+from .reader import Rewritten
 from .segment import Manifest, Segment
 
 _Names = tuple[str, str | None]  # a lane and a key
@@ -20,25 +21,14 @@ class Found(NamedTuple):
     entries: list[Manifest]  # attached to the key, oldest first
 
 
-class KeyedReader:
-    """A view of a run as of its creation. Raises `NotFound` if there is no such run."""
-
-    def __init__(self, reader: Reader) -> None:
-        self.reader = reader
-        self._refresh()
-
+class KeyedReader(OutlinedRun):
     def _refresh(self) -> None:
-        self._outline = self.reader.outline()
-        self._epoch = self.reader.head.epoch
+        super()._refresh()
         self._segments: dict[int, Segment] = {}
         self._indexes: dict[int, dict[_Names, list[Manifest]] | None] = {}
 
     def find(self, lane: str, key: str) -> Found:
-        while True:
-            try:
-                return self._find(lane, key)
-            except Rewritten:
-                self._refresh()
+        return self._consistently(lambda: self._find(lane, key))
 
     def latest_key(self, lane: str) -> str | None:
         """The key of the lane's step with the highest rank."""
@@ -101,11 +91,7 @@ class KeyedReader:
         yield from reversed(waiting)
 
     def _segment(self, position: int) -> Segment:
-        segment = self._segments.pop(position, None) or self.reader.segment(position)
-        if segment is None or segment.epoch != self._epoch:
-            raise Rewritten
-        if segment.damage:
-            raise self.reader.damaged(segment.damage)
+        segment = self._segments.pop(position, None) or self._read_segment(position)
         self._segments[position] = segment
         if len(self._segments) > _CACHED_SEGMENTS:
             oldest = next(iter(self._segments))

@@ -1,7 +1,8 @@
-"""Reads whole runs, with their effects and chunks, for a copy or an export."""
+"""Reads whole runs, with their effects and chunks, for a copy, an export or gc."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from .._chain.notes import read_note
 from .._chain.reader import Reader, Rewritten, stored_heads
 from .._errors import Corrupt, InvalidInput, NotFound
 from .._format import heads
@@ -32,6 +33,12 @@ def chosen_keys(backend: Backend, names: Iterable[str] | None) -> list[bytes]:
 
 def effect_keys(backend: Backend, family: bytes) -> Iterator[bytes]:
     return (key for key, _ in stored_heads(backend, heads.effect_key(family, b"")))
+
+
+def alias_keys(reader: Reader) -> set[bytes]:
+    """Those of the outside ids that a run holds."""
+    notes = (read_note(record.note) for segment in reader.segments() for record in segment.records)
+    return {heads.alias_key(note["key"]) for note in notes if "key" in note}
 
 
 def has_members(backend: Backend, family: bytes) -> bool:

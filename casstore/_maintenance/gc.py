@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from .._chain.notes import read_note
 from .._chain.reader import stored_heads
 from .._chain.rewrite import Item, drop_records, list_items
 from .._chain.tail import Tail
@@ -17,6 +16,7 @@ from .._format.heads import Head, decode_head
 from .._reports import GcReport
 from .._secrets.layouts import layout_of
 from ..backends import Backend, Change, Conflict
+from .gathering import alias_keys, has_members
 from .listing import open_doubts
 from .retention import Policy
 
@@ -143,10 +143,8 @@ class _Collector:
                 yield Change(key, stored, None)
 
     def _aliases_of(self, name: str) -> set[bytes]:
-        segments = self._engine.reader(heads.run_key(name)).segments()
-        notes = (read_note(record.note) for segment in segments for record in segment.records)
         try:
-            return {heads.alias_key(note["key"]) for note in notes if "key" in note}
+            return alias_keys(self._engine.reader(heads.run_key(name)))
         except NotFound:
             return set()
 
@@ -160,7 +158,7 @@ class _Collector:
         effects = stored_heads(self._backend, heads.EFFECTS)
         while page := list(islice(effects, _BATCH_CHANGES)):
             families = {heads.family_in_key(key) for key, _ in page}
-            live = {f for f in families if self._backend.heads(heads.member_key(f, b""), b"", 1)}
+            live = {f for f in families if has_members(self._backend, f)}
             for key, stored in page:
                 if heads.family_in_key(key) in live:
                     with suppress(NotFound):

@@ -7,7 +7,6 @@ from contextlib import suppress
 import ormsgpack
 
 from .._chain.chunk_io import ChunkSink
-from .._chain.notes import read_note
 from .._chain.reader import Reader, SequentialLoader
 from .._chain.rewrite import between_rewrites, composer_before, copy_record
 from .._chain.writer import change_to
@@ -21,6 +20,7 @@ from .._reports import CopyReport
 from ..backends import Change, Conflict
 from .gathering import (
     BATCH_CHUNKS,
+    alias_keys,
     checked_chunks,
     chosen_keys,
     effect_keys,
@@ -165,9 +165,7 @@ class _Copier:
     def _aliases_of(self, key: bytes, head: Head) -> dict[bytes, str]:
         if head.kind != heads.AGENT_FRAMEWORK:
             return {}
-        segments = self._source.reader(key).segments()
-        notes = (read_note(record.note) for segment in segments for record in segment.records)
-        return {heads.alias_key(note["key"]): head.name for note in notes if "key" in note}
+        return dict.fromkeys(alias_keys(self._source.reader(key)), head.name)
 
     def _change_for(self, key: bytes) -> tuple[Head, Change]:
         self._tick()

@@ -1,14 +1,12 @@
 """Finds a workflow's checkpoints by their notes, without reading any state."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from .._chain.notes import Note, key_term, rank_of, read_note
-from .._chain.reader import Reader, Rewritten
+from .._chain.outlined import OutlinedRun
 from .._format.framing import utf8
 from .._format.rows import Summary
-
-T = TypeVar("T")
 
 
 class Entry(NamedTuple):
@@ -16,16 +14,8 @@ class Entry(NamedTuple):
     note: Note
 
 
-class Index:
-    """Searches all lanes at once. Raises `NotFound` if there is no such run."""
-
-    def __init__(self, reader: Reader) -> None:
-        self.reader = reader
-        self._refresh()
-
-    def _refresh(self) -> None:
-        self._outline = self.reader.outline()
-        self._epoch = self.reader.head.epoch
+class Index(OutlinedRun):
+    """Searches all lanes at once."""
 
     def entry(self, checkpoint_id: str) -> Entry | None:
         return self._consistently(lambda: self._entry(checkpoint_id))
@@ -75,18 +65,6 @@ class Index:
         for position, summary in reversed(self._outline):
             if not wanted(summary):
                 continue
-            segment = self.reader.segment(position)
-            if segment is None or segment.epoch != self._epoch:
-                raise Rewritten
-            if segment.damage:
-                raise self.reader.damaged(segment.damage)
-            for record in reversed(segment.records):
+            for record in reversed(self._read_segment(position).records):
                 if containing in record.note and "key" in (note := read_note(record.note)):
                     yield Entry(record.position, note)
-
-    def _consistently(self, search: Callable[[], T]) -> T:
-        while True:
-            try:
-                return search()
-            except Rewritten:
-                self._refresh()
