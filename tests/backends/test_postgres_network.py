@@ -1,7 +1,7 @@
 """Round trips, and connections that fail at the worst moment."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from random import Random
 
@@ -9,7 +9,7 @@ import pytest
 
 import casstore
 from casstore.backends import Change, Conflict
-from casstore.backends._postgres import PostgresBackend
+from casstore.backends._postgres import PostgresBackend, pool, session
 from tests.support import postgres
 from tests.support.postgres_proxy import Proxy
 
@@ -143,6 +143,60 @@ def test_a_lease_whose_grant_was_lost_is_still_granted(proxy, far, near):
     assert lost.is_set() and release
     release()
     assert not near.held(b"a")
+
+
+def test_clones_of_one_process_lose_no_commit(url, near):
+    """As when a machine's memory is saved, and started twice."""
+    near.commit([Change(b"first", None, b"1")], {})
+    with closing(PostgresBackend(url)) as clone:
+        clone._session._spare_receipts[:] = near._session._spare_receipts
+        near.commit([Change(b"a", None, b"1")], {})
+        clone.commit([Change(b"b", None, b"1")], {})
+    assert head(near, b"a") == head(near, b"b") == b"1"
+
+
+def test_a_clone_that_was_overtaken_says_so_and_goes_on(postgres_server):
+    schema = postgres_server.new_schema()
+    with casstore.open(postgres_server.url(schema)) as store, postgres_server.connect() as sql:
+        store.run("r").save({"n": 0})
+        sql.execute(f"UPDATE {schema}.cas_receipts SET number = number + 1e18")
+        with pytest.raises(casstore.StorageError, match="clone"):
+            store.run("r").save({"n": 1})
+        store.run("r").save({"n": 2})
+        assert states(store.run("r")) == [{"n": 0}, {"n": 2}]
+
+
+def test_waiting_for_a_free_connection_is_no_failure(postgres_server, monkeypatch):
+    monkeypatch.setattr(pool, "_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(session, "_MAX_CONNECTIONS", 1)
+    url = postgres_server.new_url(retry=0)
+    with closing(PostgresBackend(url)) as backend, ThreadPoolExecutor(1) as executor:
+        with backend.exclusive(b"a"):
+            waiting = executor.submit(backend.commit, [Change(b"b", None, b"1")], {})
+            assert not wait([waiting], 0.2).done
+        waiting.result()
+
+
+def test_a_commit_outwaits_the_servers_lock_timeout(postgres_server, url, near):
+    logged = postgres_server.log.stat().st_size
+    impatient = PostgresBackend(f"{url}&options=-c%20lock_timeout%3D5")
+    with closing(impatient), ThreadPoolExecutor(1) as executor:
+        with near.exclusive(b"a"):
+            waiting = executor.submit(impatient.commit, [Change(b"a", None, b"1")], {})
+            while b"lock timeout" not in postgres_server.log.read_bytes()[logged:]:
+                wait([waiting], 0.005)
+        waiting.result()
+    assert head(near) == b"1"
+
+
+def test_closing_releases_all_leases_at_once(proxy, far, near):
+    """One by one, an outage would hold up `close` for `retry` seconds each."""
+    keys = [b"%d" % number for number in range(20)]
+    assert all(map(far.hold, keys))
+    before = proxy.round_trips
+    far.close()
+    assert proxy.round_trips - before < 10  # also renewals and goodbyes
+    assert not any(map(near.held, keys))
 
 
 def test_retries_end_and_the_store_recovers(postgres_server, proxy):

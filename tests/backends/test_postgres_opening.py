@@ -102,6 +102,23 @@ def test_the_documented_grants_let_another_role_read_and_then_write(postgres_ser
         assert [snapshot.step for snapshot in store.run("r").history()] == [1]
 
 
+def test_a_read_only_server_is_read_and_its_connections_are_not_kept(postgres_server, guest):
+    """As when a name led to a standby during a failover."""
+    role, schema, url = guest
+    with postgres_server.connect(ADMIN) as admin:
+        admin.execute(f"CREATE SCHEMA {schema} AUTHORIZATION {role}")
+        with casstore.open(url) as store:
+            store.run("r").save({"n": 1})
+        admin.execute(f"ALTER ROLE {role} SET default_transaction_read_only = on")
+        with casstore.open(url) as store:
+            assert store.run("r").restore() == {"n": 1}
+            assert store.verify().ok and store.stats().steps == 1
+            admin.execute(f"ALTER ROLE {role} RESET default_transaction_read_only")
+            with pytest.raises(casstore.StorageError, match="read-only"):
+                store.run("r").save({"n": 2})
+            assert store.run("r").save({"n": 2}).step == 1
+
+
 def test_newer_tables_are_refused(postgres_server):
     schema = postgres_server.new_schema()
     casstore.open(postgres_server.url(schema)).close()
@@ -139,6 +156,19 @@ def test_a_password_that_was_not_encoded_is_not_shown(postgres_server, middle):
     with pytest.raises(casstore.InvalidInput, match="percent-encode") as caught:
         casstore.open(url)
     assert_private(caught.value, "hunter", "gatherer")
+
+
+@pytest.mark.parametrize("place", ["port=hunter2", "port=5432,hunter2", "host=localhost.."])
+def test_a_malformed_host_or_port_is_refused_and_not_shown(postgres_server, place):
+    with pytest.raises(casstore.InvalidInput, match="malformed") as caught:
+        casstore.open(f"{postgres_server.new_url()}&{place}")
+    assert_private(caught.value, "hunter2")
+
+
+def test_a_url_read_from_a_file_may_end_in_a_newline(postgres_server):
+    url = postgres_server.new_url()
+    casstore.open(url).close()
+    casstore.open(f"{url.partition('&')[0]}\r\n", create=False).close()
 
 
 def test_a_url_never_becomes_a_directory(postgres_server, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """gc beside many writers, copying to and from LMDB, damage, and the tables' growth."""
 
 import multiprocessing
+import re
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from random import Random
@@ -10,6 +11,7 @@ import pytest
 import casstore
 from casstore.backends import Change, Conflict, Row
 from casstore.backends._postgres import PostgresBackend, sweep
+from casstore.backends._postgres.statements import Statements
 from tests.support import postgres
 
 WRITERS, STEPS = 16, 12
@@ -204,3 +206,17 @@ def test_a_writer_has_one_receipt_until_gc_finds_it_old(url, sql):
         store.gc()
         assert sql("SELECT count(*) FROM cas_receipts").fetchone() == (0,)
         assert store.run("r").save({}).step == 20
+
+
+@pytest.mark.parametrize("is_analyzed", [False, True])
+def test_a_page_of_heads_reads_no_more_than_a_page(url, schema, sql, is_analyzed):
+    PostgresBackend(url).close()
+    sql(
+        "INSERT INTO cas_heads (bookmark, slots, key, head)"
+        " SELECT 0, 0, ('r' || md5(n::text))::bytea, '' FROM generate_series(1, 20000) AS n"
+    )
+    if is_analyzed:
+        sql("ANALYZE cas_heads")
+    sql(b"PREPARE page AS " + Statements(schema)._texts["heads"])
+    plan = sql("EXPLAIN ANALYZE EXECUTE page('r', 's', '', 500)").fetchall()
+    assert max(map(int, re.findall(r"actual \S+ rows=(\d+)", str(plan)))) == 500

@@ -35,7 +35,7 @@ class Address:
 
 
 def parse_url(url: str) -> Address:
-    rest = url.partition("://")[2]
+    rest = url.strip().partition("://")[2]
     # libpq would take a piece of such a password for the host or the database, and print it.
     if re.search(r"[/?@].*@", rest, re.DOTALL):
         raise InvalidInput(
@@ -64,8 +64,13 @@ def parse_url(url: str) -> Address:
 
 def _conninfo(url: str) -> str:
     with suppress(psycopg.Error, UnicodeError):  # these quote the URL, so they are not chained
-        if "\0" not in url:
-            return make_conninfo("", **{**_LIBPQ_DEFAULTS, **conninfo_to_dict(url)})
+        settings = {**_LIBPQ_DEFAULTS, **conninfo_to_dict(url)}
+        for host in str(settings.get("host", "")).split(","):
+            if not host.startswith(("/", "@")):  # these are sockets
+                host.encode("idna")  # as the resolver will, whose error psycopg lets through
+        # Where the host was left out, libpq takes the password for the port, and prints it.
+        if "\0" not in url and re.fullmatch(r"[0-9,]*", str(settings.get("port", ""))):
+            return make_conninfo("", **settings)
     raise InvalidInput(
         "the PostgreSQL URL is malformed or has an unknown parameter; percent-encode any special"
         " characters in its password"

@@ -11,9 +11,9 @@ from ..._errors import Corrupt, DiskFull, Error, StorageError
 
 T = TypeVar("T")
 
-# SQLSTATE prefixes: a lost connection, a deadlock or serialization failure, a shutdown, and a
-# transaction that idled for too long.
-_PASSING = ("08", "40", "57P", "25P03")
+# SQLSTATE prefixes: a lost connection, a deadlock or serialization failure, a shutdown, a
+# transaction that idled for too long, and the server's lock_timeout.
+_PASSING = ("08", "40", "57P", "25P03", "55P03")
 # A failure to connect has no SQLSTATE. A refusal in other words is retried, and reported later.
 _REFUSAL = re.compile(r"authentication failed|no password|does not exist|pg_hba|invalid .*value")
 _DAMAGE = ("XX001", "XX002", "23505")
@@ -30,7 +30,7 @@ def retrying(seconds: float, work: Callable[[], T]) -> T:
             deadline = deadline or time.monotonic() + seconds
             failure = None
             if not _is_passing(error) or time.monotonic() >= deadline:
-                failure = translate(error)
+                failure = _translate(error)
         if failure:
             raise failure  # out here, since psycopg's error holds the connection and its password
         time.sleep(pause)
@@ -43,7 +43,7 @@ def _is_passing(error: psycopg.Error) -> bool:
     return error.sqlstate.startswith(_PASSING)
 
 
-def translate(error: psycopg.Error) -> Error:
+def _translate(error: psycopg.Error) -> Error:
     reason = " ".join((error.diag.message_primary or str(error)).split())
     if error.sqlstate in _DAMAGE:
         return Corrupt(f"the PostgreSQL store is damaged: {reason}")

@@ -43,18 +43,17 @@ class Leases:
 
     def close(self) -> None:
         self._closed.set()
-        for holder in list(self._held):
-            self._release(holder)
+        self._release(*self._held)
         self._pool.close()
 
-    def _release(self, holder: UUID) -> None:
+    def _release(self, *holders: UUID) -> None:
         if self._pool.is_inherited:
             return
         with self._mutex:
-            run = self._held.pop(holder, None)
-        if run is not None:
-            with suppress(Error):  # the lease then runs out by itself
-                self._pool.query("release", run, holder)
+            held = {holder: self._held.pop(holder) for holder in holders if holder in self._held}
+        if held:
+            with suppress(Error):  # the leases then run out by themselves
+                self._pool.query("release", list(held.values()), list(held))
 
     def _renew(self) -> None:
         while not self._closed.wait(self._length.total_seconds() / _RENEWALS_PER_LEASE):

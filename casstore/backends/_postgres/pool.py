@@ -99,12 +99,14 @@ class Pool:
         return retrying(self.address.retry_seconds, work)
 
     def take(self) -> Connection:
-        with suppress(PoolClosed):
-            if self._pool.closed and not self._connector.is_closed:
-                self._pool.open()
-            with suppress(PoolTimeout):
+        """Waits for as long as other threads use every connection, or a new one is on its way."""
+        while not self._connector.is_closed:
+            with suppress(PoolClosed, PoolTimeout):
+                if self._pool.closed:
+                    self._pool.open()
                 return self._pool.getconn(_WAIT_SECONDS)
-            raise psycopg.OperationalError(self._connector.failure or "no connection came free")
+            if failure := self._connector.failure:
+                raise psycopg.OperationalError(failure)
         raise StorageError("the store is closed")
 
     def give_back(self, connection: Connection) -> None:

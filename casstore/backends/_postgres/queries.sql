@@ -34,8 +34,11 @@ CALL {schema}.cas_commit(
 )
 
 -- name: heads
-SELECT key, head FROM {schema}.cas_heads
-WHERE key BETWEEN $1 AND $2 AND key > $3 ORDER BY key LIMIT $4
+-- Keys have no statistics. Given both ends, the planner expects few, and sorts them for each page.
+SELECT key, head FROM (
+    SELECT key, head FROM {schema}.cas_heads WHERE key >= $1 AND key > $3 ORDER BY key LIMIT $4
+) AS page
+WHERE key <= $2 ORDER BY key
 
 -- name: read
 SELECT * FROM {schema}.cas_read($1, $2, $3)
@@ -62,7 +65,7 @@ UPDATE {schema}.cas_leases SET expires = clock_timestamp() + $3
 WHERE run = ANY ($1::uuid[]) AND holder = ANY ($2::uuid[])
 
 -- name: release
-DELETE FROM {schema}.cas_leases WHERE run = $1 AND holder = $2
+DELETE FROM {schema}.cas_leases WHERE run = ANY ($1::uuid[]) AND holder = ANY ($2::uuid[])
 
 -- name: held
 SELECT FROM {schema}.cas_leases WHERE run = $1 AND expires > clock_timestamp()

@@ -14,6 +14,8 @@ AS $$ SELECT '{schema}.cas_heads'::regclass::oid::integer $$;
 -- NULL if this commit is new, and otherwise whether it was applied. Waits for a copy in flight.
 CREATE FUNCTION {schema}.cas_claim(_writer uuid, _number bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
+DECLARE
+    _applied boolean;
 BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = on;
@@ -24,7 +26,12 @@ BEGIN
     IF FOUND THEN
         RETURN NULL;
     END IF;
-    RETURN (SELECT applied FROM {schema}.cas_receipts WHERE writer = _writer);
+    SELECT applied INTO _applied FROM {schema}.cas_receipts
+    WHERE writer = _writer AND number = _number;
+    IF NOT FOUND THEN  -- or this is a delayed copy, whose sender no longer listens
+        RAISE 'a clone of this process overtook the commit, which may or may not be stored';
+    END IF;
+    RETURN _applied;
 END $$;
 
 -- Applies everything and returns true, or nothing. Keys and chunk ids come sorted.

@@ -1,11 +1,13 @@
 """One process's use of a store: its pools, its receipts and each thread's open transaction."""
 
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from uuid import uuid4
 
+from ..._errors import StorageError
 from .._protocol import Change, Conflict
 from .address import Address
 from .batches import batches
@@ -74,10 +76,16 @@ class Session:
     @contextmanager
     def _receipt(self) -> Iterator[Receipt]:
         try:
-            receipt = self._spare_receipts.pop()
+            writer, last = self._spare_receipts.pop()
         except IndexError:
-            receipt = Receipt(uuid4(), 0)
+            writer, last = uuid4(), 0
+        # Clones of a process, as from a machine's snapshot, share a writer. Had they counted
+        # alike, one's commit would pass for a copy of the other's, and never be applied.
+        number = max(last + 1, time.time_ns())
         try:
-            yield receipt
+            yield Receipt(writer, number)
+        except StorageError:
+            writer = uuid4()  # parts from a clone that is ahead
+            raise
         finally:
-            self._spare_receipts.append(Receipt(receipt.writer, receipt.number + 1))
+            self._spare_receipts.append(Receipt(writer, number))

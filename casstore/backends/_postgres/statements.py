@@ -32,7 +32,11 @@ class Statements:
         return _source(name).replace("{schema}", self._quoted)
 
     def run(self, connection: Connection, name: str, *arguments: object) -> Result:
-        cursor = connection.execute(self._texts[name], arguments, binary=True)
+        try:
+            cursor = connection.execute(self._texts[name], arguments, binary=True)
+        except psycopg.errors.ReadOnlySqlTransaction:
+            connection.close()  # after a failover, a new one may reach the primary
+            raise
         return [] if cursor.rownumber is None else cursor.fetchall()
 
 
