@@ -1,12 +1,13 @@
 """Checkpoint storage for Microsoft Agent Framework. Needs the extra `casstore[agent-framework]`."""
 
 try:
-    from ._storage import CasstoreCheckpointStorage
-except ModuleNotFoundError as error:
-    if error.name != "agent_framework":
-        raise
-    raise ModuleNotFoundError(
-        "this needs Microsoft Agent Framework; install casstore[agent-framework]", name=error.name
-    ) from None
+    import agent_framework  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "casstore.agent_framework needs Microsoft Agent Framework:"
+        " pip install 'casstore[agent-framework]'"
+    ) from error
+
+from ._storage import CasstoreCheckpointStorage
 
 __all__ = ["CasstoreCheckpointStorage"]

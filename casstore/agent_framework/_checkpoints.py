@@ -5,14 +5,13 @@ Each line of descent has a lane of its own, so that gc keeps the end of every on
 """
 
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from agent_framework import WorkflowCheckpoint
 
-from .._chain.keyed import KeyedReader
 from .._chain.notes import Note, read_note
 from .._chain.reader import Reader, SequentialLoader, Values
 from .._chain.rewrite import drop_records
@@ -29,11 +28,10 @@ from . import _objects
 from ._fields import join, split
 from ._index import Entry, Index
 
-_REMEMBERED_LANES = 4096
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def utc_time(timestamp: str) -> datetime:
+def _utc_time(timestamp: str) -> datetime:
     """As in the framework, a time without a zone is in UTC."""
     try:
         time = datetime.fromisoformat(timestamp)
@@ -43,15 +41,19 @@ def utc_time(timestamp: str) -> datetime:
 
 
 def rank_at(timestamp: str) -> str:
-    return utc_time(timestamp).replace(tzinfo=None).isoformat(timespec="microseconds")
+    return _utc_time(timestamp).replace(tzinfo=None).isoformat(timespec="microseconds")
+
+
+class _Saved(NamedTuple):
+    checkpoint_id: str
+    step_id: bytes
+    lane: str
 
 
 class Checkpoints:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        # By workflow and id, the lanes of checkpoints saved here that nothing has continued yet.
-        self._open_lanes: dict[tuple[str, str], str] = {}
-        self._lanes_lock = threading.Lock()
+        self._last_saved: _Saved | None = None  # spares most saves a search for their lane
 
     def capture(
         self, checkpoint: WorkflowCheckpoint, *, keep_time: bool = False
@@ -69,7 +71,7 @@ class Checkpoints:
             fields, note, is_step=True, kind=AGENT_FRAMEWORK, extra=_objects.lower
         )
         if keep_time:
-            since_epoch = utc_time(checkpoint.timestamp) - _EPOCH
+            since_epoch = _utc_time(checkpoint.timestamp) - _EPOCH
             draft = draft._replace(time=max(0, since_epoch // timedelta(microseconds=1)))
         return lambda: self._commit(workflow, draft)
 
@@ -79,39 +81,32 @@ class Checkpoints:
         earlier = self._workflow_of(checkpoint_id)
         lane = self._lane(workflow, note, is_repeat=earlier == workflow)
         draft = draft._replace(note=Encoder().encode({**note, "lane": lane}))
-        engine.writer.write(
+        [step] = engine.writer.write(
             Append(key, engine.editor(key, workflow, AGENT_FRAMEWORK), [draft]),
             Append(alias_key(checkpoint_id), lambda _: Head(workflow), cache=False),
         )
-        with self._lanes_lock:
-            self._open_lanes[workflow, checkpoint_id] = lane
-            if len(self._open_lanes) > _REMEMBERED_LANES:
-                del self._open_lanes[next(iter(self._open_lanes))]
+        self._last_saved = _Saved(checkpoint_id, step.id, lane)
         if earlier is not None and earlier != workflow:
             self._drop(earlier, checkpoint_id)
         return checkpoint_id
 
     def _lane(self, workflow: str, note: Note, *, is_repeat: bool) -> str:
+        """That of the parent, if nothing has continued it yet."""
         # A new lane only makes gc keep more, so a damaged run can still be added to.
         with suppress(NotFound, Corrupt):
+            last = self._last_saved
+            if last and not is_repeat and last.checkpoint_id == note.get("parent"):
+                head = self._engine.reader(run_key(workflow)).read_head()
+                if head.parent == last.step_id:  # or else another writer may have continued it
+                    return last.lane
+            index = self._index(workflow)
             # gc knows that one step overwrote another only if both are in one lane.
-            if is_repeat and (lane := self._stored_lane(workflow, note["key"])):
-                return lane
-            if "parent" in note and (lane := self._lane_ending_at(workflow, note["parent"])):
-                return lane
+            if is_repeat and (same := index.entry(note["key"])):
+                return str(same.note["lane"])
+            parent = index.entry(note["parent"]) if "parent" in note else None
+            if parent and index.ends_its_lane(parent):
+                return str(parent.note["lane"])
         return os.urandom(6).hex()
-
-    def _lane_ending_at(self, workflow: str, checkpoint_id: str) -> str | None:
-        with self._lanes_lock:
-            lane = self._open_lanes.pop((workflow, checkpoint_id), None)
-        if lane is None and (lane := self._stored_lane(workflow, checkpoint_id)):
-            last = KeyedReader(self._engine.reader(run_key(workflow))).latest_key(lane)
-            return lane if last == checkpoint_id else None
-        return lane
-
-    def _stored_lane(self, workflow: str, checkpoint_id: str) -> str | None:
-        entry = self._index(workflow).entry(checkpoint_id)
-        return None if entry is None else entry.note.get("lane")
 
     def load(self, checkpoint_id: str) -> WorkflowCheckpoint | None:
         workflow = self._workflow_of(checkpoint_id)
@@ -164,7 +159,7 @@ class Checkpoints:
 
     def delete(self, checkpoint_id: str) -> bool:
         self._engine.require("write")
-        alias = self._engine.reader(alias_key(checkpoint_id))
+        alias = self._alias(checkpoint_id)
         if (head := alias.find_head()) is None:
             return False
         was_there = self._drop(head.name, checkpoint_id)
@@ -193,10 +188,15 @@ class Checkpoints:
 
     def _workflow_of(self, checkpoint_id: str) -> str | None:
         """Where the checkpoint was last saved. It may have been dropped since."""
-        alias = self._engine.reader(alias_key(checkpoint_id)).find_head()
+        alias = self._alias(checkpoint_id).find_head()
         return None if alias is None else alias.name
 
+    def _alias(self, checkpoint_id: str) -> Reader:
+        check_name(checkpoint_id, "checkpoint id", allow_empty=True)
+        return self._engine.reader(alias_key(checkpoint_id))
+
     def _index(self, workflow: str) -> Index:
+        check_name(workflow, "workflow name", allow_empty=True)
         index = Index(self._engine.reader(run_key(workflow)))
         if index.reader.head.kind != AGENT_FRAMEWORK:
             raise NotFound(f"run {workflow!r} is not a workflow")

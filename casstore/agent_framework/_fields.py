@@ -6,10 +6,17 @@ lists the names.
 """
 
 import copy
-from collections import Counter
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Set
+from typing import Any, NamedTuple
 
-from agent_framework import WorkflowCheckpoint, WorkflowEvent, WorkflowMessage
+from agent_framework import (
+    SubWorkflowRequestMessage,
+    SubWorkflowResponseMessage,
+    WorkflowCheckpoint,
+    WorkflowEvent,
+    WorkflowMessage,
+)
 
 from .._errors import Unserializable
 from .._secrets.layouts import agent_framework as layout
@@ -27,24 +34,39 @@ _HEADER = {
     "version",
 }
 _EXECUTOR_STATE, _EDGE_STATE = "_executor_state", "_edge_state"
-_STATE_ORDER = "state_order"  # where the keys that stay were, among all the keys of the state
+# Where the keys that stay were, among all the keys of the state or of an executor's.
+_STATE_ORDER, _EXECUTOR_ORDER = "state_order", "executor_order"
 _COUNTERS_AND_IDS = ("_routed_workflow_run_kwargs", "_step_cache_auto_request_info_counts")
 _REQUESTS, _SUB_WORKFLOW = "pending_request_info_events", "sub_workflow_checkpoint"
+# These carry a request between a sub-workflow and its parent.
+_RELAYS = (SubWorkflowRequestMessage, SubWorkflowResponseMessage)
 
-# A stock agent executor or orchestrator is known by the keys that it saves.
-_STOCK_EXECUTORS = (
-    {"cache", "full_conversation", "agent_session"},
-    {"conversation", "round_index", "orchestrator_name"},
+
+class _Stock(NamedTuple):
+    """The keys that one of the framework's own executors saves. A subclass may add others."""
+
+    known_by: Set[str]
+    conversation: Set[str]
+    bookkeeping: Set[str]
+
+
+_AGENT = _Stock(
+    known_by={"cache", "full_conversation", "agent_session"},
+    conversation={
+        *("cache", "full_conversation", "agent_session"),
+        *("pending_agent_requests", "pending_responses_to_agent"),
+    },
+    bookkeeping={"pending_request_order", "_autonomous_mode_turns"},
 )
-_STOCK_BOOKKEEPING = {
-    *("round_index", "orchestrator_name", "terminated"),
-    *("pending_request_order", "_autonomous_mode_turns"),
-}
-_STOCK_CONVERSATION = {
-    *("cache", "full_conversation", "conversation", "agent_session", "session", "task"),
-    *("pending_agent_requests", "pending_responses_to_agent", "metadata"),
-    *("magentic_context", "task_ledger", "progress_ledger", "manager_state"),
-}
+_ORCHESTRATOR = _Stock(
+    known_by={"conversation", "round_index", "orchestrator_name"},
+    conversation={
+        *("conversation", "metadata", "task", "cache", "session"),
+        *("magentic_context", "task_ledger", "progress_ledger", "manager_state"),
+    },
+    bookkeeping={"round_index", "orchestrator_name", "terminated"},
+)
+_CUSTOM = _Stock(set(), set(), set())
 
 
 def split(checkpoint: WorkflowCheckpoint) -> Fields:
@@ -64,6 +86,7 @@ class _Splitter:
         self._fields = fields
         self._prefix = prefix
         self._counts: Counter[tuple[str, str]] = Counter()
+        self._executor_order: dict[str, list[int]] = {}
 
     def checkpoint(self, checkpoint: WorkflowCheckpoint) -> dict[str, Any]:
         if type(checkpoint) is not WorkflowCheckpoint:
@@ -79,7 +102,8 @@ class _Splitter:
                 rest[name] = {key: self._request(event) for key, event in events.items()}
             elif name == "state":
                 rest[name] = self._state(_expect_dict_of(object, value, name))
-                rest[_STATE_ORDER] = [at for at, key in enumerate(value) if key in rest[name]]
+                rest[_STATE_ORDER] = _places(rest[name], value)
+                rest[_EXECUTOR_ORDER] = self._executor_order
             elif not (name == "metadata" and _is_empty(value, dict)):
                 self._lift(value, name)
         return rest
@@ -98,20 +122,22 @@ class _Splitter:
         return rest
 
     def _executor(self, owner: str, saved: dict[str, Any]) -> dict[str, Any]:
-        is_stock = any(keys <= saved.keys() for keys in _STOCK_EXECUTORS)
+        stock = next(s for s in (_AGENT, _ORCHESTRATOR, _CUSTOM) if s.known_by <= saved.keys())
         rest = {}
         for key, value in saved.items():
             if key == _SUB_WORKFLOW and type(value) is WorkflowCheckpoint:
                 inner = _Splitter(self._fields, (*self._prefix, layout.SUB, owner))
                 rest[key] = inner.checkpoint(value)
-            elif is_stock and key in _STOCK_BOOKKEEPING:
+            elif key in stock.bookkeeping:
                 rest[key] = value
-            elif not (is_stock and key in _STOCK_CONVERSATION):
+            elif key not in stock.conversation:
                 self._lift(value, layout.EXECUTORS, owner, key)
             elif _is_empty(value, list) or _is_empty(value, dict):
                 rest[key] = value
             else:
                 self._lift(value, layout.CONVERSATION, owner, key)
+        if rest:
+            self._executor_order[owner] = _places(rest, saved)
         return rest
 
     def _mailboxes(self, messages: dict[str, list[Any]]) -> dict[str, list[Any]]:
@@ -121,11 +147,20 @@ class _Splitter:
         if type(message) is not WorkflowMessage:
             return self._lift_next(message, layout.MESSAGES, sender)
         rest: Any = copy.copy(message)
-        rest.data = self._lift_next(message.data, layout.MESSAGES, sender)
+        rest.data = self._data(sender, message.data)
         if message.original_request_info_event is not None:
             rest.original_request_info_event = self._request(message.original_request_info_event)
         if any(context.keys() - {"traceparent"} for context in message.trace_contexts or ()):
             rest.trace_contexts = self._lift_next(message.trace_contexts, layout.TRACING, sender)
+        return rest
+
+    def _data(self, sender: str, data: Any) -> Any:
+        if type(data) not in _RELAYS:
+            return self._lift_next(data, layout.MESSAGES, sender)
+        rest = copy.copy(data)
+        rest.source_event = self._request(data.source_event)
+        if type(data) is SubWorkflowResponseMessage:
+            rest.data = self._lift_next(data.data, layout.MESSAGES, sender)
         return rest
 
     def _request(self, event: Any) -> Any:
@@ -154,26 +189,26 @@ class _Joiner:
         self._prefix = prefix
 
     def checkpoint(self, rest: dict[str, Any]) -> WorkflowCheckpoint:
-        state: list[tuple[str, Any]] = []
-        executors: dict[str, dict[str, Any]] = {}
+        state: dict[str, Any] = {}
+        executors: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for name, value in self._fields.items():
             parts = field_parts(name)
             if name == layout.CHECKPOINT or tuple(parts[: len(self._prefix)]) != self._prefix:
                 continue
             match parts[len(self._prefix) :]:
                 case [layout.STATE, key]:
-                    state.append((key, value))
+                    state[key] = value
                 case [layout.EXECUTORS | layout.CONVERSATION, owner, key]:
-                    executors.setdefault(owner, {})[key] = value
+                    executors[owner][key] = value
                 case [attribute]:
                     rest[attribute] = value
-        for place, (key, value) in zip(rest.pop(_STATE_ORDER), rest["state"].items(), strict=True):
-            if key == _EXECUTOR_STATE:
-                value = {o: self._executor(o, s) | executors.get(o, {}) for o, s in value.items()}
-            elif key == _EDGE_STATE:
-                value = {e: {"buffer": self._mailboxes(s["buffer"])} for e, s in value.items()}
-            state.insert(place, (key, value))
-        rest["state"] = dict(state)
+        kept, order = rest["state"], rest.pop(_EXECUTOR_ORDER)
+        for owner, saved in kept.get(_EXECUTOR_STATE, {}).items():
+            saved = _woven(executors[owner], self._executor(owner, saved), order.get(owner, []))
+            kept[_EXECUTOR_STATE][owner] = saved
+        for edge in kept.get(_EDGE_STATE, {}).values():
+            edge["buffer"] = self._mailboxes(edge["buffer"])
+        rest["state"] = _woven(state, kept, rest.pop(_STATE_ORDER))
         rest["messages"] = self._mailboxes(rest["messages"])
         requests = {key: self._request(event) for key, event in rest[_REQUESTS].items()}
         rest[_REQUESTS] = {key: event for key, event in requests.items() if event is not None}
@@ -187,18 +222,31 @@ class _Joiner:
 
     def _mailboxes(self, rest: dict[str, list[Any]]) -> dict[str, list[Any]]:
         return {
-            sender: [self._message(m) for m in box if getattr(m, "data", m) in self._fields]
+            sender: [self._message(m) for m in box if not self._was_dropped(m)]
             for sender, box in rest.items()
         }
+
+    def _was_dropped(self, rest: Any) -> bool:
+        if type(rest) is str:
+            return rest not in self._fields
+        return type(rest) is not SubWorkflowRequestMessage and self._was_dropped(rest.data)
 
     def _message(self, rest: Any) -> Any:
         if type(rest) is str:
             return self._fields[rest]
-        rest.data = self._fields[rest.data]
+        rest.data = self._data(rest.data)
         if rest.original_request_info_event is not None:
             rest.original_request_info_event = self._request(rest.original_request_info_event)
         if type(rest.trace_contexts) is str:
             rest.trace_contexts = self._fields.get(rest.trace_contexts)
+        return rest
+
+    def _data(self, rest: Any) -> Any:
+        if type(rest) is str:
+            return self._fields[rest]
+        rest.source_event = self._request(rest.source_event)
+        if type(rest) is SubWorkflowResponseMessage:
+            rest.data = self._fields[rest.data]
         return rest
 
     def _request(self, rest: Any) -> Any:
@@ -206,6 +254,17 @@ class _Joiner:
             return self._fields.get(rest)
         rest.data = self._fields.get(rest.data)
         return rest
+
+
+def _places(kept: dict[str, Any], whole: dict[str, Any]) -> list[int]:
+    return [at for at, key in enumerate(whole) if key in kept]
+
+
+def _woven(lifted: dict[str, Any], kept: dict[str, Any], places: list[int]) -> dict[str, Any]:
+    items = list(lifted.items())
+    for place, item in zip(places, kept.items(), strict=True):
+        items.insert(place, item)
+    return dict(items)
 
 
 def _is_bookkeeping(key: str, value: Any) -> bool:

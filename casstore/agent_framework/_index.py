@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .._chain.notes import Note, key_term, rank_of, read_note
+from .._chain.notes import Note, key_term, lane_term, rank_of, read_note
 from .._chain.outlined import OutlinedRun
 from .._format.framing import utf8
 from .._format.rows import Summary
@@ -31,6 +31,15 @@ class Index(OutlinedRun):
         continued = {entry.note.get("parent") for entry in newest}
         leaves = [entry for entry in newest if entry.note["key"] not in continued]
         return max(leaves or newest, key=lambda entry: entry.note["key"], default=None)
+
+    def ends_its_lane(self, entry: Entry) -> bool:
+        lane = entry.note.get("lane", "")
+
+        def search() -> Entry | None:
+            found = self._scan_back(lambda summary: summary.may_hold(lane_term(lane)), utf8(lane))
+            return next((other for other in found if other.note.get("lane") == lane), None)
+
+        return self._consistently(search) == entry
 
     def _entry(self, checkpoint_id: str) -> Entry | None:
         term = key_term(checkpoint_id)

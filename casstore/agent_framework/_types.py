@@ -5,12 +5,11 @@ The framework may make an instance of such a type, so stored bytes can name only
 
 import importlib
 import operator
-import sys
 import types
 import typing
 from contextlib import suppress
 from enum import Enum
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 from .._errors import Unserializable
@@ -21,7 +20,15 @@ from .._values.naming import Refusal, class_name, find_class, name_of
 from .._values.tree import Tagged, expect
 
 _IMPORTABLE = ("agent_framework", "agent_framework_orchestrations")
-_VALUE_PACKAGES = {"collections", "datetime", "decimal", "pathlib", "uuid"}
+# A request also names the type of its own data, which can be that of any storable value.
+_VALUE_PACKAGES = {
+    *("collections", "datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid", "zoneinfo")
+}
+_VALUE_MODULES = {"pydantic.networks", "pydantic.types"}
+_VALUE_CLASSES = {
+    *("builtins:bytearray", "builtins:range", "types:SimpleNamespace"),
+    *("casstore:Secret", "numpy:ndarray"),
+}
 _CONSTANTS: dict[str, Any] = {
     "...": ...,
     **{
@@ -46,12 +53,15 @@ def is_framework_class(cls: type) -> bool:
     return package == "agent_framework" or package.startswith("agent_framework_")
 
 
+@lru_cache(maxsize=1024)
 def import_if_framework(name: str) -> None:
+    """Even if `sys.modules` has it: another thread may be half-way through the import."""
     module = expect(str, name).partition(":")[0]
-    if module not in sys.modules and module.partition(".")[0] in _IMPORTABLE:
+    if (package := module.partition(".")[0]) in _IMPORTABLE:
         if "__main__" in module:
             raise Unserializable(f"{name!r} is not a class of the framework")
         with suppress(ImportError):  # the search for the class then says what is missing
+            importlib.import_module(package)  # first, or two threads' imports can deadlock
             importlib.import_module(module)
 
 
@@ -104,6 +114,9 @@ def _is_data(cls: type) -> bool:
         or is_data_class(cls)
         or cls in _registered_classes
         or cls.__module__.partition(".")[0] in _VALUE_PACKAGES
+        or cls.__module__ in _VALUE_MODULES
+        or name_of(cls) in _VALUE_CLASSES
+        or "numpy:generic" in map(name_of, cls.__mro__)
         or issubclass(cls, Enum)
         or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
         or (issubclass(cls, dict) and hasattr(cls, "__required_keys__"))

@@ -17,13 +17,13 @@ def checkpoint(id="c1", workflow="flow", parent=None, second=0, **fields):
 def spelled(value):
     """For comparing types and all, since messages and events have no `==`."""
     if isinstance(value, dict):
-        return type(value), {key: spelled(item) for key, item in value.items()}
+        return type(value), [(key, spelled(item)) for key, item in value.items()]
     if isinstance(value, list | tuple):
         return type(value), [spelled(item) for item in value]
     if isinstance(value, WorkflowCheckpoint):
         return spelled(value.to_dict())
     if type(value).__module__.startswith("agent_framework") and hasattr(value, "__dict__"):
-        attributes = {k: v for k, v in vars(value).items() if k != "raw_representation"}
+        attributes = {k: v for k, v in sorted(vars(value).items()) if k != "raw_representation"}
         return type(value), value if hasattr(value, "_value_") else spelled(attributes)
     return type(value), value
 

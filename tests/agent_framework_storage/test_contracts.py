@@ -2,7 +2,14 @@ import copy
 import logging
 
 import pytest
-from agent_framework import Content, Message, WorkflowEvent, WorkflowMessage
+from agent_framework import (
+    Content,
+    Message,
+    SubWorkflowRequestMessage,
+    SubWorkflowResponseMessage,
+    WorkflowEvent,
+    WorkflowMessage,
+)
 
 import casstore
 from casstore import Contract
@@ -44,6 +51,8 @@ PLACES = {
     "fan-in buffer": {"state": {"_edge_state": {"e": {"buffer": sent(CUSTOMER)}}}},
     "request": {"pending_request_info_events": {"r": asked(CUSTOMER)}},
     "answered request": {"messages": sent(True, original_request_info_event=asked(CUSTOMER))},
+    "relayed request": {"messages": sent(SubWorkflowRequestMessage(asked(CUSTOMER), "a"))},
+    "relayed answer": {"messages": sent(SubWorkflowResponseMessage(CUSTOMER, asked(CUSTOMER)))},
     "trace baggage": {"messages": sent(1, trace_contexts=[HOLDER])},
     "metadata": {"metadata": HOLDER},
     "run arguments": {"state": {"_workflow_run_kwargs": KWARGS}},
@@ -139,6 +148,27 @@ async def test_text_inside_every_message_can_be_encrypted(under):
     await workflow.run(Message("user", [CANARY]))
     report = assert_contract(store, canaries=[CANARY])
     assert any(path.endswith(".role") for path in report.clear_paths)
+
+
+async def test_a_request_is_sealed_on_its_way_to_a_parent_workflow(under):
+    store, storage = under(encrypt=["requests"])
+    await finish("relayed", storage)
+    assert not [path for path in assert_contract(store).clear_paths if "question" in path]
+
+
+@pytest.mark.parametrize("rule", ["executors", "executors.a", "full_conversation", "conversation"])
+async def test_a_conversation_is_sealed_under_any_of_its_names(rule, under):
+    store, storage = under(encrypt=[rule])
+    await storage.save(checkpoint(**PLACES["conversation"]))
+    assert_contract(store, canaries=[CANARY])
+
+
+@pytest.mark.parametrize("key", ["session", "terminated"])
+async def test_a_key_that_a_subclass_of_an_agent_executor_adds_is_the_users(key, under):
+    store, storage = under(drop=[key])
+    saved = {"cache": [], "full_conversation": [], "agent_session": {}, key: CANARY}
+    await storage.save(checkpoint(state={"_executor_state": {"a": saved}}))
+    assert_contract(store, canaries=[CANARY])
 
 
 async def test_dropping_a_state_key_spares_the_frameworks_fields_of_that_name(under):

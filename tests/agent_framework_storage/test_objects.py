@@ -5,7 +5,11 @@ import sys
 import threading
 import typing
 from dataclasses import dataclass
+from fractions import Fraction
+from ipaddress import IPv4Address
+from types import SimpleNamespace
 
+import numpy
 import pytest
 from agent_framework import (
     AgentResponse,
@@ -17,7 +21,7 @@ from agent_framework import (
     WorkflowMessage,
 )
 from agent_framework.orchestrations import HandoffAgentUserRequest
-from pydantic import BaseModel
+from pydantic import BaseModel, HttpUrl, SecretStr
 
 import casstore
 import casstore.testing
@@ -81,6 +85,18 @@ async def test_type_hints_come_back_equal_and_of_the_same_kind(storage):
     assert spelled(await round_trip(storage, hints)) == spelled(hints)
 
 
+async def test_any_storable_value_can_be_a_request(tmp_path):
+    values = [
+        *(casstore.Secret("x"), SecretStr("x"), HttpUrl("https://example.com"), Fraction(1, 2)),
+        *(numpy.zeros(1), numpy.float32(1), range(3), SimpleNamespace(a=1), IPv4Address(1)),
+    ]
+    with casstore.open(tmp_path / "keyed", key=bytes(32)) as store:
+        for value in values:
+            request = WorkflowEvent.request_info("r", "asker", value, type(value))
+            loaded = await round_trip(CasstoreCheckpointStorage(store), request)
+            assert spelled(loaded) == spelled(request)
+
+
 async def test_a_providers_raw_objects_are_left_out_and_left_alone(storage):
     raw = threading.Lock()
     cited = {"type": "citation", "title": "a", "raw_representation": raw}
@@ -131,13 +147,15 @@ async def test_stored_bytes_cannot_name_just_any_class(stored, storage):
     assert "this" not in sys.modules
 
 
-async def test_a_new_process_imports_the_framework_class_that_it_needs(path, storage):
+async def test_a_new_process_imports_the_framework_class_for_loads_at_once(path, storage):
     await round_trip(storage, HandoffAgentUserRequest(AgentResponse()))
     program = """
 import asyncio, sys
 from casstore.agent_framework import CasstoreCheckpointStorage
 assert "agent_framework_orchestrations" not in sys.modules
-print(asyncio.run(CasstoreCheckpointStorage(sys.argv[1]).load("c1")).state)
+async def load(storage):
+    return await asyncio.gather(*(storage.load("c1") for _ in range(4)))
+print(asyncio.run(load(CasstoreCheckpointStorage(sys.argv[1]))))
 """
     child = python("-c", program, path)
-    assert "HandoffAgentUserRequest(" in child.stdout, child.stderr
+    assert child.stdout.count("HandoffAgentUserRequest(") == 4, child.stderr

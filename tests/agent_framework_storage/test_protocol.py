@@ -173,6 +173,12 @@ async def test_a_malformed_checkpoint_is_refused(bad, store, storage):
     assert list(store.runs()) == []
 
 
+async def test_an_id_or_name_that_is_not_text_is_refused(storage):
+    for call in (storage.load(None), storage.delete(7), storage.get_latest(workflow_name=None)):
+        with pytest.raises(casstore.InvalidInput, match="must be a str"):
+            await call
+
+
 def test_closing_leaves_open_a_store_that_was_passed_in(store):
     CasstoreCheckpointStorage(store).close()
     assert store.run("still open").save({}).step == 0

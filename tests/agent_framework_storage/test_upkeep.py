@@ -21,6 +21,14 @@ async def test_gc_keeps_the_end_of_each_execution_and_branch(any_store):
     assert await storage.delete("a1") is False
 
 
+async def test_gc_keeps_both_branches_when_two_workers_continue_one_checkpoint(store, storage):
+    await storage.save(checkpoint("paused"))
+    await CasstoreCheckpointStorage(store).save(checkpoint("yes", parent="paused", second=1))
+    await storage.save(checkpoint("no", parent="paused", second=2))
+    store.gc(keep_last=1)
+    assert await storage.list_checkpoint_ids(workflow_name="flow") == ["yes", "no"]
+
+
 async def test_gc_never_brings_back_an_overwritten_checkpoint(store, storage):
     await storage.save(checkpoint("a", second=5, state={"version": 1}))
     await storage.save(checkpoint("a", second=0, state={"version": 2}))

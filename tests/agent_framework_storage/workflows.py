@@ -16,6 +16,8 @@ from agent_framework import (
     Executor,
     FunctionInvocationLayer,
     Message,
+    SubWorkflowRequestMessage,
+    SubWorkflowResponseMessage,
     WorkflowBuilder,
     WorkflowContext,
     WorkflowExecutor,
@@ -91,6 +93,18 @@ class Asker(Executor):
         await ctx.yield_output(f"{ctx.get_state('asked')} {request} {answer}")
 
 
+class Answerer(Executor):
+    @handler
+    async def start(self, text: str, ctx: WorkflowContext[str]) -> None:
+        await ctx.send_message(text)
+
+    @handler
+    async def answer(
+        self, request: SubWorkflowRequestMessage, ctx: WorkflowContext[SubWorkflowResponseMessage]
+    ) -> None:
+        await ctx.send_message(request.create_response(["granted"]))
+
+
 class ScriptedClient(FunctionInvocationLayer, ChatMiddlewareLayer, BaseChatClient):
     """Its reply depends on all that it is sent, so a resume that lost a message shows."""
 
@@ -139,6 +153,14 @@ def nested(storage):
     )
     builder = WorkflowBuilder(name="nested", start_executor=inner, checkpoint_storage=storage)
     return builder.build(), "pay?"
+
+
+def relayed(storage):
+    """The parent answers its sub-workflow's request, which travels in messages."""
+    parent = Answerer("parent")
+    inner = WorkflowExecutor(approval(None)[0], id="inner", allow_direct_output=True)
+    builder = WorkflowBuilder(name="relayed", start_executor=parent, checkpoint_storage=storage)
+    return builder.add_edge(parent, inner).add_edge(inner, parent).build(), "pay?"
 
 
 def sequential(storage):
@@ -202,7 +224,9 @@ def magentic(storage):
 
 
 ORCHESTRATIONS = [sequential, concurrent, group_chat, handoff, magentic]
-WORKFLOWS = {make.__name__: make for make in [counter, fan_in, approval, nested, *ORCHESTRATIONS]}
+WORKFLOWS = {
+    make.__name__: make for make in [counter, fan_in, approval, nested, relayed, *ORCHESTRATIONS]
+}
 
 
 def _answer(request):

@@ -70,6 +70,7 @@ def _place(root: Cursor, name: str) -> Place:
         guesses = root.at(keys[1]) | guesses.at(keys[1]) | guesses
     elif section == CONVERSATION:
         path, guesses = (MESSAGES, *keys), _guesses(root, section)
+        guesses = guesses.at(EXECUTORS, *keys) | guesses.at(*parts) | guesses
     else:
         path, guesses = tuple(parts[:2]), _guesses(root, section)
     cursor = root.at(*path) | guesses
