@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -22,18 +22,16 @@ from ..backends import Backend, Change, Conflict
 from ..backends._lmdb import LmdbBackend
 from ..backends._lmdb.directory import flush
 from .gathering import (
+    Tick,
     checked_chunks,
     chosen_keys,
-    effect_keys,
-    has_members,
     may_have_effects,
+    read_effects,
     whole_run,
 )
 from .lifecycle import membership
 from .transfer import copy_runs
 from .verify import verify_store
-
-Tick = Callable[[], None]
 
 _ATTEMPTS = 5
 _BATCH_RUNS = 1000
@@ -62,6 +60,10 @@ def _export(engine: Engine, path: Path, keys: list[bytes], tick: Tick) -> CopyRe
             archive.add_chunk(address, stored)
             written.add(address)
 
+    def write_effect(key: bytes) -> None:
+        head, rows = whole_run(engine.reader(key), write_chunks)
+        archive.add_run(key, encode_head(key, head), rows)
+
     runs, families = [], set()
     with _new_file(path) as archive:
         for key in keys:
@@ -72,14 +74,7 @@ def _export(engine: Engine, path: Path, keys: list[bytes], tick: Tick) -> CopyRe
                 archive.add_run(key, encode_head(key, head), rows)
                 runs.append(head.name)
         for family in families:
-            try:
-                for key in effect_keys(backend, family):
-                    head, rows = whole_run(engine.reader(key), write_chunks)
-                    archive.add_run(key, encode_head(key, head), rows)
-            except NotFound:
-                raise Conflict("gc removed an effect") from None
-            if not has_members(backend, family):
-                raise Conflict("gc may have removed effects")
+            read_effects(backend, family, write_effect)
     return CopyReport(runs, [], len(written), archive.size)
 
 

@@ -1,7 +1,7 @@
 """Decodes every stored record, and holds what is in clear against a contract."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -24,6 +24,7 @@ from .._secrets.layouts import label_place
 from .._secrets.patterns import Cursor
 from .._values.encode import encode_in_memory
 from .._values.tree import Tagged, children, contents, is_sealed, is_secret, key_text, read_tree
+from .gathering import Tick
 
 Spelled = tuple[str, ...]
 
@@ -35,7 +36,7 @@ def audit(
     engine: Engine,
     contract: Contract | None,
     canaries: Iterable[str | bytes] = (),
-    tick: Callable[[], None] = lambda: None,
+    tick: Tick = lambda: None,
 ) -> AuditReport:
     """With no contract, each run is held against the one that it remembers."""
     auditor = _Auditor(_needles(canaries))
@@ -80,7 +81,7 @@ class _Auditor:
         self._seen: set[tuple[Cursor, Spelled, bytes]] = set()
         self._run = self._where = ""
 
-    def run(self, reader: Reader, guard: Guard, tick: Callable[[], None], head: Head) -> None:
+    def run(self, reader: Reader, guard: Guard, tick: Tick, head: Head) -> None:
         loader = SequentialLoader(reader)
         self._run, self._where = self.masked(head.name), "its name"
         self._seen.clear()

@@ -1,19 +1,25 @@
-"""Reads whole runs, with their effects and chunks, for a copy, an export or gc."""
+"""Reads whole runs, with their effects and chunks, for a copy, an export, a check or gc."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from .._chain.notes import read_note
 from .._chain.reader import Reader, Rewritten, stored_heads
+from .._chain.segment import Segment, split_segments
 from .._errors import Corrupt, InvalidInput, NotFound
 from .._format import heads
 from .._format.chunks import decode_chunk
 from .._format.heads import Head
 from .._format.rows import Row
 from .._limits import check_name
-from ..backends import Backend
-from .verify import stored_segments
+from ..backends import Backend, Conflict
+
+T = TypeVar("T")
+Tick = Callable[[], None]  # called now and then, for a progress display
+Segments = Iterator[tuple[Segment, list[Row]]]
 
 BATCH_CHUNKS = 64
+_WINDOW_SEGMENTS = 8
 
 
 def chosen_keys(backend: Backend, names: Iterable[str] | None) -> list[bytes]:
@@ -55,28 +61,70 @@ def may_have_effects(backend: Backend, key: bytes, head: Head) -> bool:
     return False
 
 
-def whole_run(reader: Reader, take_chunks: Callable[[list[bytes]], None]) -> tuple[Head, list[Row]]:
-    """A run as of one moment, with its rows checked and its chunks handed to `take_chunks`."""
+def read_effects(backend: Backend, family: bytes, read: Callable[[bytes], object]) -> None:
+    """Call `read` with the key of each. Raises `Conflict` if gc may have taken some."""
+    try:
+        for key in effect_keys(backend, family):
+            read(key)
+    except NotFound:
+        raise Conflict("gc removed an effect") from None
+    if not has_members(backend, family):
+        raise Conflict("gc may have removed effects")
+
+
+def stored_segments(reader: Reader) -> Iterator[list[Row]]:
+    """The rows of every segment, unchecked. At the end, they are those of `reader.head`."""
+    done, epoch = 0, None
     while True:
-        rows: list[Row] = []
-        last, epoch = 0, reader.read_head().epoch
+        groups = split_segments(reader.rows(done, _WINDOW_SEGMENTS))
+        head, stored_head = reader.head, reader.stored_head
+        if epoch not in (None, head.epoch):
+            raise Rewritten
+        epoch = head.epoch
+        fresh = [rows for rows in groups if rows[0].position > done]
+        yield from fresh
+        if len(groups) < _WINDOW_SEGMENTS or not fresh or fresh[-1][0].position >= head.segment:
+            reader.head, reader.stored_head = head, stored_head
+            return
+        done = fresh[-1][0].position
+
+
+def read_whole(reader: Reader, read: Callable[[Segments], T]) -> T:
+    """Hand `read` a run's checked segments, and start again if gc rewrites it meanwhile."""
+    while True:
         try:
-            for group in stored_segments(reader):
-                segment = reader.decode(group)
-                if segment.damage or segment.previous != last:
-                    raise segment.damage or Corrupt("records are missing")
-                take_chunks(segment.table)
-                rows += group
-                last = segment.last
-            if last != reader.head.last:
-                raise Corrupt("its newest records are missing")
+            return read(_checked_segments(reader))
         except Rewritten:
             continue
         except Corrupt as damage:
+            epoch = reader.head.epoch
             if reader.read_head().epoch == epoch:
                 raise reader.damaged(damage) from None
-        else:
-            return reader.head, rows
+
+
+def _checked_segments(reader: Reader) -> Segments:
+    last = 0
+    for rows in stored_segments(reader):
+        segment = reader.decode(rows)
+        if segment.damage or segment.previous != last:
+            raise segment.damage or Corrupt("records are missing")
+        yield segment, rows
+        last = segment.last
+    if last != reader.head.last:
+        raise Corrupt("its newest records are missing")
+
+
+def whole_run(reader: Reader, take_chunks: Callable[[list[bytes]], None]) -> tuple[Head, list[Row]]:
+    """A run as of one moment, with its rows checked and its chunks handed to `take_chunks`."""
+
+    def gather(segments: Segments) -> tuple[Head, list[Row]]:
+        gathered = []
+        for segment, rows in segments:
+            take_chunks(segment.table)
+            gathered += rows
+        return reader.head, gathered
+
+    return read_whole(reader, gather)
 
 
 def checked_chunks(backend: Backend, addresses: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:

@@ -1,11 +1,13 @@
 """Thins history, then has the backend sweep, shrink and erase. It takes no lock of its own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 
 from .._chain.reader import stored_heads
 from .._chain.rewrite import Item, drop_records, list_items
+from .._chain.segment import Segment
 from .._chain.tail import Tail
 from .._chain.writer import change_to
 from .._engine import Engine
@@ -16,14 +18,13 @@ from .._format.heads import Head, decode_head
 from .._reports import GcReport
 from .._secrets.layouts import layout_of
 from ..backends import Backend, Change, Conflict
-from .gathering import alias_keys, has_members
+from .gathering import Segments, Tick, alias_keys, has_members, read_whole
 from .listing import open_doubts
 from .retention import Policy
 
-Tick = Callable[[], None]  # called now and then, for a progress display
-
 _BATCH_CHANGES = 200
 _BATCH_BYTES = 2 << 20
+_PAGE_ALIASES = 100_000  # their keys are hashes, so each page may read every run that has any
 
 
 def collect(engine: Engine, policy: Policy, dry_run: bool, tick: Tick = lambda: None) -> GcReport:
@@ -122,25 +123,30 @@ class _Collector:
     def _check_and_compact(self, key: bytes) -> None:
         """The sweep trusts rows to name their chunks, so each must be read first."""
         reader = self._engine.reader(key)
-        for _ in reader.segments():
-            self._tick()
-        rows = reader.rows(positions.END, 1)
-        if len(rows) > 1 and not (segment := reader.decode(rows)).damage:
+        if segment := read_whole(reader, self._in_several_rows):
             row = Tail.continuing(segment, positions.END).whole_row(TIGHT_LEVEL)
             change = change_to(key, reader.stored_head, reader.head)
             self._batch.add(change._replace(rows=[row], cut=row.position))
+
+    def _in_several_rows(self, segments: Segments) -> Segment | None:
+        """The last segment, unless it is one row already."""
+        last = None
+        for segment, rows in segments:
+            self._tick()
+            last = segment if len(rows) > 1 else None
+        return last
 
     # Each removal below is refused if the head has changed since it was found to be stale.
 
     def _stale_aliases(self) -> Iterator[Change]:
         stored_aliases = stored_heads(self._backend, heads.ALIASES)
-        aliases = [(decode_head(key, data).name, key, data) for key, data in stored_aliases]
-        name, live = None, set()
-        for run, key, stored in sorted(aliases):
-            if run != name:
-                name, live = run, self._aliases_of(run)
-            if key not in live:
-                yield Change(key, stored, None)
+        aliases = ((decode_head(key, data).name, key, data) for key, data in stored_aliases)
+        while page := sorted(islice(aliases, _PAGE_ALIASES)):
+            for name, of_run in groupby(page, itemgetter(0)):
+                live = self._aliases_of(name)
+                yield from (
+                    Change(key, stored, None) for _, key, stored in of_run if key not in live
+                )
 
     def _aliases_of(self, name: str) -> set[bytes]:
         try:

@@ -1,9 +1,9 @@
 """Forking and deleting runs."""
 
-from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, takewhile
 
-from .._chain.reader import Reader
+from .._chain.reader import Reader, Rewritten
 from .._chain.rewrite import Item, composer_before, with_totals
 from .._chain.writer import MAX_ATTEMPTS, change_to, now
 from .._engine import Engine
@@ -11,8 +11,7 @@ from .._errors import AlreadyExists, Corrupt, NotFound, StorageError
 from .._format.heads import Head, member_key, run_key
 from .._format.rows import Row
 from ..backends import Backend, Change, Conflict
-
-_WINDOW_SEGMENTS = 64
+from .gathering import stored_segments
 
 
 def fork_run(engine: Engine, source: bytes, name: str, step: int | None) -> None:
@@ -30,7 +29,7 @@ def fork_run(engine: Engine, source: bytes, name: str, step: int | None) -> None
             if engine.reader(source).read_head().family != head.family:
                 continue
             backend.commit([change_to(key, None, head)._replace(rows=rows), *members], {})
-        except Conflict:
+        except (Conflict, Rewritten):
             continue
         return
     raise StorageError("the run kept changing while it was being forked")
@@ -46,22 +45,14 @@ def _prefix(reader: Reader, step: int | None) -> tuple[Head, list[Row]]:
         head = reader.head._replace(clock=stop, parent=last.id)
     items = [Item.of(manifest) for manifest in reader.scan(0, stop)]
     composer = composer_before(reader, stop)
-    rows = list(rows_before(reader, composer.tail.position))
+    closed = takewhile(
+        lambda rows: rows[0].position < composer.tail.position, stored_segments(reader)
+    )
+    rows = list(chain.from_iterable(closed))
     if reader.head.epoch != head.epoch:
-        raise Conflict("gc rewrote the run")
+        raise Rewritten
     head = head._replace(contract_since=min(head.contract_since, stop))
     return with_totals(head, items, composer.tail), rows + composer.take_rows(whole=True)[1]
-
-
-def rows_before(reader: Reader, end: int) -> Iterator[Row]:
-    """Those of the closed segments that start before `end`."""
-    done = 0
-    while True:
-        rows = [row for row in reader.rows(done, _WINDOW_SEGMENTS) if row.position > done]
-        yield from (row for row in rows if row.position < end)
-        if not rows or rows[-1].position >= end:
-            return
-        done = rows[-1].position
 
 
 def membership(backend: Backend, family: bytes, run: bytes) -> Change:

@@ -1,31 +1,33 @@
 """Copies runs between stores, with the effects and outside ids that belong to them."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import ormsgpack
 
 from .._chain.chunk_io import ChunkSink
 from .._chain.reader import Reader, SequentialLoader
-from .._chain.rewrite import between_rewrites, composer_before, copy_record
+from .._chain.rewrite import Item, between_rewrites, composer_before, copy_record, with_totals
 from .._chain.writer import change_to
 from .._engine import Engine
 from .._errors import AlreadyExists, Corrupt, NotFound, StorageError
 from .._format import heads, positions
 from .._format.chunks import decode_chunk
-from .._format.heads import Head, new_epoch
+from .._format.heads import Head
 from .._format.rows import Row
 from .._reports import CopyReport
 from ..backends import Change, Conflict
 from .gathering import (
     BATCH_CHUNKS,
+    Segments,
+    Tick,
     alias_keys,
     checked_chunks,
     chosen_keys,
-    effect_keys,
-    has_members,
     may_have_effects,
+    read_effects,
+    read_whole,
     whole_run,
 )
 from .lifecycle import membership
@@ -43,7 +45,7 @@ def copy_runs(
     *,
     reseal: bool = False,
     atomic: bool = False,
-    tick: Callable[[], None] = lambda: None,
+    tick: Tick = lambda: None,
 ) -> CopyReport:
     """Each run arrives whole or not at all; with `atomic`, so do all of them together."""
     keys = chosen_keys(source.backend, names)
@@ -89,7 +91,7 @@ class _CountingSink(ChunkSink):
 
 class _Copier:
     def __init__(
-        self, source: Engine, target: Engine, reseal: bool, atomic: bool, tick: Callable[[], None]
+        self, source: Engine, target: Engine, reseal: bool, atomic: bool, tick: Tick
     ) -> None:
         self._source = source
         self._target = target
@@ -144,13 +146,7 @@ class _Copier:
                 spool.add(change)
         # Effects are read after their runs, so that they cover all that the runs' logs mention.
         for family, members in families.items():
-            try:
-                for key in effect_keys(source, family):
-                    spool.add(self._change_for(key)[1])
-            except NotFound:
-                raise Conflict("gc removed an effect") from None
-            if not has_members(source, family):
-                raise Conflict("gc may have removed effects")
+            read_effects(source, family, lambda key: spool.add(self._change_for(key)[1]))
             for key in members:
                 spool.add(membership(target, family, key))
         for key, name in aliases.items():
@@ -170,11 +166,16 @@ class _Copier:
     def _change_for(self, key: bytes) -> tuple[Head, Change]:
         self._tick()
         ours = self._source.reader(key)
-        return between_rewrites(ours, lambda head: self._change_from(ours, head))
+        try:
+            return between_rewrites(ours, lambda head: self._change_from(ours, head))
+        except NotFound:
+            if ours.find_head() is None:
+                raise
+            raise Conflict("the target's run was deleted, or the source's replaced") from None
 
     def _change_from(self, ours: Reader, head: Head) -> tuple[Head, Change]:
         key, theirs = ours.key, self._target.reader(ours.key)
-        existing = theirs.find_head()
+        existing = self._checked_head(theirs)
         rewrites = self._reseal or self._is_outside_contract(head)
         if existing is None:
             if rewrites:
@@ -198,13 +199,32 @@ class _Copier:
             raise Conflict("the target's run changed while the two were compared")
         return self._extend(theirs, ours)
 
+    def _checked_head(self, theirs: Reader) -> Head | None:
+        """Reads all of the target's run, or a repeated backup would vouch for a damaged one."""
+        try:
+            read_whole(theirs, self._check_chunks)
+        except NotFound:
+            return None
+        except Corrupt as damage:
+            raise Corrupt(f"in the target, {damage}; delete it there, and copy again") from None
+        return theirs.head
+
+    def _check_chunks(self, segments: Segments) -> None:
+        for segment, _ in segments:
+            self._tick()
+            checked = checked_chunks(self._target.backend, self._unknown(segment.table))
+            self._present.update(address for address, _ in checked)
+
+    def _unknown(self, addresses: list[bytes]) -> list[bytes]:
+        return [address for address in dict.fromkeys(addresses) if address not in self._present]
+
     def _is_outside_contract(self, head: Head) -> bool:
         contract = self._target.guard.contract._encoded
         return bool(contract) and (head.contract != contract or head.contract_since > 0)
 
     def _send_missing(self, addresses: list[bytes]) -> None:
         self._tick()
-        unknown = [address for address in dict.fromkeys(addresses) if address not in self._present]
+        unknown = self._unknown(addresses)
         for at in range(0, len(unknown), BATCH_CHUNKS):
             batch = unknown[at : at + BATCH_CHUNKS]
             found = self._target.backend.chunks(batch)
@@ -218,8 +238,7 @@ class _Copier:
         old, expected = theirs.head, theirs.stored_head
         head = ours.read_head()
         composer, loader = composer_before(theirs, old.last), SequentialLoader(ours)
-        cut = composer.tail.position
-        steps, size, latest, boundary = old.steps, old.logical_bytes, old.latest, old.boundary
+        cut, items = composer.tail.position, []
         for manifest in ours.scan(old.clock + 1, head.last):
             self._tick()
             # This can tell where `_is_behind` cannot, since gc dropped the step that both had.
@@ -227,17 +246,13 @@ class _Copier:
             if is_next and manifest.parent != old.parent:
                 raise _other_history(head)
             copy_record(manifest, loader, composer, self._sink, theirs.source)
-            if manifest.is_step:
-                steps, size, latest = steps + 1, size + manifest.size, manifest.position
-                boundary = boundary if manifest.note.get("unsafe") else latest
-        head = head._replace(
-            epoch=new_epoch(),
-            last=composer.tail.last,
-            segment=composer.tail.position,
-            latest=latest,
-            steps=steps,
-            logical_bytes=size,
-            boundary=boundary,
+            items.append(Item.of(manifest))
+        added = with_totals(head, items, composer.tail)
+        head = added._replace(
+            latest=added.latest or old.latest,
+            boundary=added.boundary or old.boundary,
+            steps=old.steps + added.steps,
+            logical_bytes=old.logical_bytes + added.logical_bytes,
             copied=head.clock,
             attempt=max(head.attempt, old.attempt),
         )

@@ -1,12 +1,10 @@
 """Checks every head, row, manifest, chain and chunk, and says which steps each fault affects."""
 
-from collections.abc import Callable, Iterator
-
 from .._chain.chunk_io import ChunkSource
 from .._chain.notes import summarize
 from .._chain.pieces import Located
 from .._chain.reader import Reader, Rewritten, stored_heads
-from .._chain.segment import Manifest, Segment, split_segments
+from .._chain.segment import Manifest, Segment
 from .._errors import Corrupt, NotFound
 from .._format import heads, positions
 from .._format.framing import parsing
@@ -15,12 +13,12 @@ from .._format.heads import Head
 from .._format.rows import Row
 from .._reports import Damage, VerifyReport, moment
 from ..backends import Backend
+from .gathering import Tick, stored_segments
 
-_WINDOW_SEGMENTS = 8
 _MAX_LISTED_STEPS = 100_000
 
 
-def verify_store(backend: Backend, tick: Callable[[], None] = lambda: None) -> VerifyReport:
+def verify_store(backend: Backend, tick: Tick = lambda: None) -> VerifyReport:
     damage = [Damage(None, [], problem) for problem in backend.check()]
     runs = steps = 0
     source = ChunkSource(backend)
@@ -35,7 +33,7 @@ def verify_store(backend: Backend, tick: Callable[[], None] = lambda: None) -> V
     return VerifyReport(runs, steps, damage)
 
 
-def _check_run(reader: Reader, tick: Callable[[], None]) -> "_RunCheck | None":
+def _check_run(reader: Reader, tick: Tick) -> "_RunCheck | None":
     while True:
         check = _RunCheck(reader, tick)
         try:
@@ -51,25 +49,8 @@ def _check_run(reader: Reader, tick: Callable[[], None]) -> "_RunCheck | None":
             return check
 
 
-def stored_segments(reader: Reader) -> Iterator[list[Row]]:
-    """The rows of every segment, unchecked. At the end, they are those of `reader.head`."""
-    done, epoch = 0, None
-    while True:
-        groups = split_segments(reader.rows(done, _WINDOW_SEGMENTS))
-        head, stored_head = reader.head, reader.stored_head
-        if epoch not in (None, head.epoch):
-            raise Rewritten
-        epoch = head.epoch
-        fresh = [rows for rows in groups if rows[0].position > done]
-        yield from fresh
-        if len(groups) < _WINDOW_SEGMENTS or not fresh or fresh[-1][0].position >= head.segment:
-            reader.head, reader.stored_head = head, stored_head
-            return
-        done = fresh[-1][0].position
-
-
 class _RunCheck:
-    def __init__(self, reader: Reader, tick: Callable[[], None]) -> None:
+    def __init__(self, reader: Reader, tick: Tick) -> None:
         self._reader = reader
         self._tick = tick
         self.epoch = b""

@@ -310,6 +310,21 @@ def test_a_copy_beside_gc_in_the_target(new_location, store):
                 return
 
 
+def test_a_copy_skips_no_run_that_is_deleted_in_the_target_meanwhile(store, tmp_path):
+    prepare(store)
+    for at in itertools.count(1):
+        with casstore.open(location := tmp_path / f"to-{at}") as other:
+            store.copy(other)
+            store.run("job").save(state(5 + at))
+            backend = Interrupted(location, lambda other=other: other.delete("job"), at=-1)
+            with casstore.open(backend) as target:
+                backend.calls, backend._at = 0, at
+                assert store.copy(target).runs == ["job"]
+            check_job(other, 5 + at)
+            if backend.calls < at:
+                return
+
+
 def test_thinning_loses_no_save_even_if_its_lock_does_not_hold(path):
     with casstore.open(path) as other:
         prepare(other)

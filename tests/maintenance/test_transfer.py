@@ -47,6 +47,7 @@ def test_copy_keeps_ids_and_sends_only_what_is_missing(store, any_store):
     third = store.copy(any_store)
     assert max(second.sent_bytes, third.sent_bytes) < 10_000
     assert contents(any_store) == contents(store)
+    assert list(any_store.runs()) == list(store.runs())
     assert any_store.verify().ok
 
 

@@ -82,6 +82,24 @@ def test_gc_stops_at_damage_until_the_run_is_deleted(what, filled, path):
     assert filled.run("whole").restore() == {"blob": OTHER}
 
 
+@pytest.mark.parametrize("has_grown", [False, True])
+@pytest.mark.parametrize("what", ["chunk", "row", "head"])
+def test_copy_finds_damage_in_what_its_target_already_has(what, has_grown, filled, tmp_path):
+    with casstore.open(tmp_path / "backup") as backup:
+        filled.copy(backup)
+        head, rows = backup._engine.backend.read(run_key("hurt"), None, 1)
+        needle = {"chunk": EARLY[100:140], "row": rows[2].data, "head": head}[what]
+        flip_inside(tmp_path / "backup", needle)
+        for name in ("hurt", "whole") if has_grown else ():
+            filled.run(name).save({})
+        with pytest.raises(casstore.Corrupt, match=r"in the target, .*'hurt'.*other 1 run"):
+            filled.copy(backup)
+        assert backup.run("whole").restore() == filled.run("whole").restore()
+        backup.delete("hurt")
+        assert filled.copy(backup).unchanged == ["whole"]
+        assert backup.verify().ok
+
+
 def test_flipped_bits_never_give_a_wrong_or_older_state(tmp_path):
     outcomes = flip_bits(tmp_path, flips=60, seed=1)
     assert outcomes.keys() <= {"right", "casstore error", "crash inside LMDB"}
