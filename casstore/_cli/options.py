@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from .. import _store
+from .._errors import NotFound
 from .._secrets.contract import Contract
 from .._secrets.keys import Keyring
 
@@ -87,4 +88,9 @@ def open_store(
     create: bool = False,
 ) -> _store.Store:
     key = load_keyring(key_file)
-    return _store.open(store_location(location), contract=contract, key=key, create=create)
+    try:
+        return _store.open(store_location(location), contract=contract, key=key, create=create)
+    except NotFound as error:
+        if location is not None:
+            raise
+        raise NotFound(f"{error}; name one with --store or $CASSTORE_STORE") from None

@@ -73,14 +73,20 @@ def say_json(value: Any) -> None:
     print(_dumps(value))
 
 
-def say_json_list(items: Iterable[Any]) -> None:
+def say_json_list(items: Iterable[Any], end: str = "\n") -> None:
     """One array, written as its items arrive."""
     separator = ""
     sys.stdout.write("[")
     for item in items:
         sys.stdout.write(separator + _dumps(item))
         separator = ",\n "
-    sys.stdout.write("]\n")
+    sys.stdout.write("]" + end)
+
+
+def say_json_object(members: dict[str, Any], name: str, items: Iterable[Any]) -> None:
+    """`members`, and then an array called `name`, written as its items arrive."""
+    sys.stdout.write(_dumps(members | {name: []}).removesuffix("[]}"))
+    say_json_list(items, end="}\n")
 
 
 def fields_of(report: Any) -> dict[str, Any]:

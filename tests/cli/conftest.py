@@ -1,11 +1,30 @@
 import io
 import json
+import re
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from casstore._cli import main
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+
+
+def documented_keys(verb):
+    reports = MANUAL.partition("## JSON reports")[2]
+    [row] = re.findall(rf"^\| `{verb}` \|(.*)", reports.partition("Each of")[0], re.MULTILINE)
+    return set(re.findall(r"`(\w+)`", row + reports.partition("Each of")[2] * (verb == "log")))
+
+
+def keys_in(report):
+    if isinstance(report, list):
+        return set().union(*map(keys_in, report))
+    if not isinstance(report, dict):
+        return set()
+    stored = {"state", "old", "new", "label", "args", "value", "dropped_steps"}
+    return set(report) | keys_in([value for key, value in report.items() if key not in stored])
 
 
 class Result(NamedTuple):
@@ -31,7 +50,10 @@ class Cli:
         return out
 
     def json(self, *arguments, **options):
-        return json.loads(self.ok(*arguments, "--json", **options))
+        """Every report that a test sees is also held against the manual."""
+        report, verb = json.loads(self.ok(*arguments, "--json", **options)), arguments[0]
+        assert verb == "restore" or keys_in(report) <= documented_keys(verb)
+        return report
 
     def fails(self, code, *arguments, **options):
         """Returns the one line of the error."""

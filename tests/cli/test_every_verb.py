@@ -1,12 +1,15 @@
 import re
-from pathlib import Path
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
 
 import pytest
 
 import casstore
 from casstore._cli.app import command
 
-MANUAL = Path(__file__).parents[2] / "docs" / "cli.md"
+from .conftest import MANUAL
 
 
 @casstore.effect(id=lambda invoice: invoice)
@@ -67,7 +70,7 @@ def test_reports_for_people(cli):
     assert re.search(r"^a +14 +14 B", cli.ok("runs"), re.MULTILINE)
     assert re.search(r"Steps +14", cli.ok("stats"))
     assert cli.ok("diff", "a", 0, 1) == "- n: 0\n+ n: 1\n1 change.\n"
-    assert "at step 3" in cli.ok("fork", "a", "b", "--at", 3)
+    assert "at step 3" in cli.ok("fork", "a", "b", "--step", 3)
     assert "18 steps in 2 runs" in cli.ok("verify")
     assert "Copied 2 runs." in cli.ok("copy", "other")
     assert "Copied 0 runs; 2 already up to date." in cli.ok("copy", "other")
@@ -88,8 +91,26 @@ def verbs(group, prefix=()):
             yield " ".join((*prefix, name)), flags
 
 
+def test_the_manuals_commands_run(cli, write, store):
+    with store.record("batch-7"):
+        for invoice in ("inv-42", "inv-43"):
+            with suppress(TimeoutError):
+                pay(invoice)
+    write("receipt.json", '{"paid": true}')
+    write("strict.toml", re.search(r"^```toml\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE)[1])
+    cli.ok("key", "create", "old.key")
+    cli.save("chat", {"messages": [], "api_key": "leaked"}, options=["--store", "agent.cas"])
+    blocks = re.findall(r"^```sh\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE)
+    program = f'casstore() {{ {shlex.quote(sys.executable)} -m casstore "$@"; }}'
+    subprocess.run(["bash", "-e", "-c", "\n".join([program, *blocks])], check=True)
+    assert cli.json("restore", "job")["cursor"] == 2
+    assert cli.json("log", "batch-7")["in_doubt"] == []
+    assert cli.json("restore", "chat", "--store", "clean.cas") == {"messages": []}
+    assert cli.json("verify", "--store", "next.cas")["steps"] == 1
+
+
 def test_the_manual_gives_each_verb_with_its_flags(cli):
-    manual, shared = MANUAL.read_text(), {"--store", "--key-file", "--json"}
+    manual, shared = MANUAL, {"--store", "--key-file", "--json"}
     synopses = dict(re.findall(r"^\| `casstore ((?:key )?[a-z]+)([^`]*)`", manual, re.MULTILINE))
     actual = dict(verbs(command()))
     assert synopses.keys() == actual.keys()

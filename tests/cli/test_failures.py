@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import casstore
@@ -25,7 +27,7 @@ from casstore.backends import Change
     ],
 )
 def test_only_new_data_makes_a_store(cli, tmp_path, line):
-    assert "there is no store" in cli.fails(1, *line.split())
+    assert re.search("there is no store.*--store", cli.fails(1, *line.split()))
     assert not list(tmp_path.iterdir())
 
 
@@ -94,6 +96,20 @@ def test_what_is_missing_is_named(cli, tmp_path):
     assert not (tmp_path / "other").exists()
 
 
+def test_a_move_that_fails_takes_back_only_the_store_that_it_made(cli, write, tmp_path):
+    cli.save("r", {"a": 1})
+    cli.ok("export", "file")
+    cli.save("gone", {}, options=["--store", "old"])
+    cli.ok("rm", "gone", "--store", "old")
+    (tmp_path / "folder").mkdir()
+    strict = ["--contract", write("strict.toml", "allow = []")]
+    before = sorted(tmp_path.rglob("*"))
+    for target in ("new", "folder", "old"):
+        cli.fails(3, "copy", target, *strict)
+        cli.fails(3, "import", "file", "--store", target, *strict)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
 def test_rm_deletes_all_or_none(cli, store):
     cli.save("r", {})
     cli.fails(1, "rm", "r", "nope")
@@ -115,5 +131,7 @@ def test_damage_exits_with_3_and_can_be_removed(cli, path):
     assert code == 3 and "bad" in out and "good" not in out
     assert cli("verify", "--json").code == 3
     assert "damaged" in cli.ok("runs")
+    cli.fails(3, "copy", "rescued")
+    assert cli.json("restore", "good", "--store", "rescued") == {"a": 2}
     cli.ok("rm", "bad")
     cli.ok("verify")

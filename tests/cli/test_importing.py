@@ -32,7 +32,7 @@ def test_a_missing_extra_is_named(cli, write, monkeypatch):
     assert "casstore[agent-framework]" in cli.fails(1, "import", ".")
 
 
-def test_a_langgraph_file_is_imported_and_shown(cli):
+def test_a_langgraph_file_is_imported_and_shown(cli, write):
     sqlite = pytest.importorskip("langgraph.checkpoint.sqlite")
     from langgraph.graph import START, StateGraph, add_messages
 
@@ -52,7 +52,19 @@ def test_a_langgraph_file_is_imported_and_shown(cli):
     assert "langgraph" in cli.ok("runs")
     assert "Good day to you" in cli.ok("show", "t")
     assert "Good day to you" in cli.ok("diff", "t", -2, -1)
-    assert "writes" in cli.ok("log", "t")
+    assert "reply: messages=" in cli.ok("log", "t")
+    entries = cli.json("log", "t")["entries"]
+    [reply] = [entry for entry in entries if "reply" in entry.get("task", "")]
+    [written] = reply["writes"]
+    assert (written["channel"], written["value"][0]["content"]) == ("messages", "Good day to you")
+    steps = [entry for entry in entries if entry["type"] == "step"]
+    assert reply["checkpoint_id"] == steps[1]["checkpoint_id"]
+
+    cli.ok("key", "create", "keys")
+    sealed = ["--store", "sealed", "--key-file", "keys"]
+    cli.ok("import", "graph.db", "--contract", write("c.toml", 'encrypt = ["messages"]'), *sealed)
+    assert "Good day" not in cli.ok("log", "t", "--json", *sealed) + cli.ok("log", "t", *sealed)
+    assert "Good day" in cli.ok("log", "t", "--reveal", *sealed)
 
 
 @dataclass

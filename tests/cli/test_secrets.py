@@ -92,3 +92,10 @@ def test_audit_finds_a_leak_that_copy_and_import_scrub(cli, write):
         assert report["ok"] and report["clear_paths"] == ["n"]
         assert report["unmatched_rules"] == ["allow typo"]
     assert "is empty" in cli.fails(1, "audit", "--canary-file", write("none", "\n"))
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_each_line_of_a_canary_file_is_searched_for(cli, write, line_end):
+    cli.save("r", {"note": "the word is swordfish"})
+    canaries = write("canaries", line_end.join(["absent", "swordfish", ""]))
+    assert cli("audit", "--canary-file", canaries).code == 3

@@ -49,7 +49,7 @@ def audit(
     """
     contract, wanted = load_contract(contract_file), list(canaries or ())
     if canary_file is not None:
-        wanted += filter(None, map(str.strip, Input(canary_file).text.split("\n")))
+        wanted += filter(None, map(str.strip, Input(canary_file).text.splitlines()))
     with open_store(location, key_file) as store, progress("Auditing") as meter:
         report = auditing.audit(store._engine, contract, wanted, meter.tick)
     if as_json:

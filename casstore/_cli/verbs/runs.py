@@ -60,7 +60,7 @@ def fork(
     step: Annotated[
         int,
         typer.Option(
-            "--step", "--at", metavar="N", show_default="the latest", help="The fork's last step."
+            "--step", metavar="N", show_default="the latest", help="The fork's last step."
         ),
     ] = -1,
     location: StoreLocation = None,
@@ -79,7 +79,7 @@ def fork(
 
 def rm(
     names: Annotated[
-        list[str], typer.Argument(metavar="RUN...", callback=as_texts, help="The runs' names.")
+        list[str], typer.Argument(metavar="RUN", callback=as_texts, help="The runs' names.")
     ],
     dry_run: DryRun = False,
     location: StoreLocation = None,

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from ..._errors import NotFound
 from ..._maintenance.archive import export_runs
 from ..._maintenance.gathering import chosen_keys
 from ..._maintenance.transfer import copy_runs
@@ -24,6 +23,7 @@ from ..options import (
 )
 from ..output import fields_of, say, say_json
 from ..progress import progress
+from ..receiving import receiving_store
 from ..text import count, size
 
 
@@ -61,7 +61,7 @@ def copy(
         if names:
             chosen_keys(source._engine.backend, names)  # a misspelt name must not create the target
         with (
-            open_store(destination, target_keys, contract, create=True) as target,
+            receiving_store(destination, target_keys, contract) as target,
             progress("Copying") as meter,
         ):
             report = copy_runs(
@@ -86,7 +86,7 @@ def export(
     with open_store(location, key_file) as store, progress("Exporting") as meter:
         report = export_runs(store._engine, Path(file), names, meter.tick)
     if as_json:
-        say_json(report)
+        say_json({"runs": report.runs, "file_bytes": report.sent_bytes})
     else:
         say(f"Exported {count(len(report.runs), 'run')} to {file} ({size(report.sent_bytes)}).")
 
@@ -114,25 +114,29 @@ def import_(
 ) -> None:
     """Add the runs of an export, or of a framework's own storage."""
     contract, importer = load_contract(contract_file), importer_for(Path(path), allowed_types or [])
-    try:
-        store = open_store(location, key_file, contract)
-    except NotFound:
+
+    def check() -> None:
         with progress("Checking"):
             importer.check(contract, load_keyring(key_file))
-        store = open_store(location, key_file, contract, create=True)
-    with store, progress("Importing") as meter:
+
+    with (
+        receiving_store(location, key_file, contract, check) as store,
+        progress("Importing") as meter,
+    ):
         before = store._engine.backend.usage().disk_bytes
         report = importer.bring(store, meter)
         after = store._engine.backend.usage().disk_bytes
     if isinstance(report, CopyReport):
         source_bytes, summary = Path(path).stat().st_size, _moved("Imported", report)
+        moved = fields_of(report)
     else:
         known = f"; {report.skipped:,} were there already" if report.skipped else ""
         added = f"{count(report.checkpoints, 'checkpoint')} in {count(report.runs, 'run')}"
         source_bytes, summary = report.source_bytes, f"Imported {added}{known}."
+        moved = {"checkpoints": report.checkpoints, "skipped": report.skipped}
     if as_json:
         sizes = {"source_bytes": source_bytes, "disk_bytes_before": before}
-        say_json(fields_of(report) | sizes | {"disk_bytes_after": after})
+        say_json(moved | sizes | {"disk_bytes_after": after})
     else:
         say(summary)
         growth = f"from {size(before)} to {size(after)}"

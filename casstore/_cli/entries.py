@@ -1,0 +1,74 @@
+"""The entries of a run's log as plain data. Their keys are those of `log --json`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from .._chain.reader import Reader
+from .._chain.segment import Manifest
+from .._engine import Engine
+from .._format.heads import SNAPSHOTS
+from .._recorder.timeline import CallLine, StepLine, timeline
+from .._reports import moment
+from .._secrets.layouts.langgraph import channel_of
+from .._snapshots import unsealer
+from .._values.plain import to_plain
+from .._values.tree import read_tree
+
+Entry = dict[str, Any]
+
+
+def log_entries(engine: Engine, key: bytes, *, reveal: bool) -> Iterator[Entry]:
+    reader = engine.reader(key)
+    head = reader.read_head()
+    if head.kind == SNAPSHOTS:
+        lines = timeline(engine, key, reveal=reveal)
+        return (_step(line) if isinstance(line, StepLine) else _call(line) for line in lines)
+    # No later record of an adapter's changes an earlier entry, so these stream.
+    return (
+        _checkpoint(found) if found.is_step else _writes(engine, reader, found, reveal)
+        for found in reader.scan(0, head.last)
+    )
+
+
+def _step(line: StepLine) -> Entry:
+    return {
+        "type": "step",
+        "time": line.time,
+        "step": line.step,
+        "id": line.id,
+        "logical_bytes": line.size,
+        "label": line.label,
+        "safe": line.safe,
+    }
+
+
+def _call(line: CallLine) -> Entry:
+    keys = "type", "time", "name", "status", "seconds", "depth", "args", "error"
+    return {key: getattr(line, key) for key in keys}
+
+
+def _checkpoint(manifest: Manifest) -> Entry:
+    return {
+        "type": "step",
+        "time": moment(manifest.time),
+        "step": manifest.step,
+        "id": manifest.id.hex(),
+        "logical_bytes": manifest.size,
+        "label": None,
+        "safe": True,
+    } | _belonging(manifest)
+
+
+def _writes(engine: Engine, reader: Reader, manifest: Manifest, reveal: bool) -> Entry:
+    """What a LangGraph task added to a checkpoint. It can write to one channel several times."""
+    note, unseal = manifest.note, unsealer(engine, reveal)
+    writes = [
+        {"channel": channel_of(note, name), "value": to_plain(read_tree(data, unseal))}
+        for name, data in reader.load(manifest).items()
+    ]
+    entry = {"type": "writes", "time": moment(manifest.time), "task": str(note.get("path", ""))}
+    return entry | _belonging(manifest) | {"writes": writes}
+
+
+def _belonging(manifest: Manifest) -> Entry:
+    return {"checkpoint_id": manifest.note.get("key"), "lane": manifest.note.get("lane")}
