@@ -57,7 +57,7 @@ class Call:
     is_reconciling: bool = False
     # NotApplied errors that are about a call inside this one, and so say nothing of this one.
     inner_refusals: list[BaseException] = field(default_factory=list)
-    idempotency_key: str | None = None
+    effect_key: bytes = b""  # of an effect's own record
     began: float = field(default_factory=time.perf_counter)
 
     @property
@@ -126,6 +126,7 @@ class Call:
         full: Note = {"call": spec.name, "type": spec.type, "ticket": self.ticket, "status": status}
         optional = {"version": spec.version, "within": self.within}
         full |= {name: value for name, value in optional.items() if value is not None}
+        full |= {"effect": self.effect_key} if self.effect_key else {}
         full |= {"early": True} if self.early else {}
         full |= {"volatile": True} if self.is_volatile else {}
         if status not in (entries.BEGUN, entries.RETRY):

@@ -11,8 +11,9 @@ from . import entries
 from .call import Call, Outcome
 from .context import Scope, current, scope_for
 from .driving import Awaiting, Blocking, finish
-from .effects import run_effect
+from .effects import identify_effect, run_effect
 from .identity import Spec
+from .ledger import token_of
 from .tools import run_tool
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -95,8 +96,8 @@ def idempotency_key() -> str | None:
     if scope is None:
         return None
     for call in reversed([*scope.call.ancestors(), scope.call] if scope.call else []):
-        if call.idempotency_key is not None:
-            return call.idempotency_key
+        if call.effect_key:
+            return token_of(call.effect_key)
     raise InvalidInput("idempotency_key() is for use inside an effect or its reconcile function")
 
 
@@ -159,15 +160,17 @@ async def _run(
 ) -> Outcome:
     session = scope.session
     call = Call(spec, scope.call, spec.bind(args, kwargs), session.engine.guard)
+    is_effect = spec.type == entries.EFFECT
     try:
         call.capture_arguments()
+        if is_effect:
+            await identify_effect(session, call, driver)
         with session.running(call):
-            run = run_effect if spec.type == entries.EFFECT else run_tool
-            outcome = await run(session, call, driver)
+            outcome = await (run_effect if is_effect else run_tool)(session, call, driver)
     except BaseException as error:
         is_ours = isinstance(error, Error) and not isinstance(error, NotApplied)
         # A cancelled effect may be in doubt, which a result logged around it would hide.
-        if is_ours or (spec.type == entries.EFFECT and not isinstance(error, Exception)):
+        if is_ours or (is_effect and not isinstance(error, Exception)):
             call.taint_ancestors()
         raise
     # A volatile tool is just a part of the effect around it, and may speak for it.

@@ -28,34 +28,35 @@ from .session import Session
 from .tools import can_replay, miss, replayed
 
 
+async def identify_effect(session: Session, call: Call, driver: Blocking) -> None:
+    """Its id may come from what is not stored, so the arguments alone do not tell it apart."""
+    digest = _capture_id(call)
+    secret = "id" not in call.parts or any(map(hides_something, call.parts.values()))
+    create = not session.replay_only
+    with session.busy():
+        key = await driver.store(
+            lambda: session.ledger.key_of(call.spec.name, digest, create=create, secret=secret)
+        )
+    if key is None:
+        raise await driver.store(lambda: miss(session, call))
+    call.effect_key = key
+    call.identity += key
+
+
 async def run_effect(session: Session, call: Call, driver: Blocking) -> Outcome:
     slot = call.slot
     if slot and slot.note["status"] == entries.NOT_APPLIED and can_replay(session, call, slot):
         return await driver.store(lambda: replayed(session, call, slot))
-    digest = _capture_id(call)
-    secret = "id" not in call.parts or any(map(hides_something, call.parts.values()))
-    create = not session.replay_only
-    key = await driver.store(
-        lambda: session.ledger.key_of(call.spec.name, digest, create=create, secret=secret)
-    )
-    if key is None:
-        raise await driver.store(lambda: miss(session, call))
-    call.idempotency_key = key[1 + heads.FAMILY_BYTES :].hex()
-    if any(outer.idempotency_key == call.idempotency_key for outer in call.ancestors()):
-        raise InvalidInput(f"the effect {call.spec.name!r} calls itself with its own id")
-    before, end_turn = session.ledger.take_turn(key)
-    try:
+    with session.turns.take(call) as before:
         if before is not None:
             await driver.wait(before)
         while True:
-            attempt = _Attempt(session, call, driver, key)
+            attempt = _Attempt(session, call, driver)
             try:
                 return await attempt.run()
             except Overtaken:
                 if attempt.has_run:
                     raise
-    finally:
-        end_turn()
 
 
 def _capture_id(call: Call) -> bytes:
@@ -89,12 +90,12 @@ def _needs_ignored_arguments(call: Call, business_id: object) -> bool:
 
 
 class _Attempt:
-    def __init__(self, session: Session, call: Call, driver: Blocking, key: bytes) -> None:
+    def __init__(self, session: Session, call: Call, driver: Blocking) -> None:
         self._session = session
         self._engine = session.engine
         self._call = call
         self._driver = driver
-        self._key = key
+        self._key = call.effect_key
         self._scope = call.outermost_restartable()
         self._scope_ticket = self._scope.ticket if self._scope else None
         self._clock = 0  # of the effect's record, as this attempt last saw it
@@ -103,7 +104,7 @@ class _Attempt:
     async def run(self) -> Outcome:
         session, call, store = self._session, self._call, self._driver.store
         effect = await store(lambda: Effect.read(self._engine, self._key))
-        if effect is None and call.slot and call.slot.note.get("effect") == self._key:
+        if effect is None and call.slot:
             raise Corrupt(f"the log has the effect {call.spec.name!r}, but its record is lost")
         if effect is not None:
             self._clock = effect.head.clock
@@ -131,8 +132,8 @@ class _Attempt:
 
     def _check_nothing_stranded(self) -> None:
         scope = self._scope
-        for effect in self._session.ledger.stranded_in(scope.spec.name) if scope else ():
-            if scope and effect.key != self._key and effect.note["scope"][1] == scope.ticket:
+        for effect in self._session.stranded_by(scope) if scope else ():
+            if scope and effect.key != self._key:
                 reason = f"began inside {scope.spec.name!r}, whose restart has taken another path"
                 raise effect.in_doubt(self._engine, self._session.name, reason)
 
@@ -190,7 +191,7 @@ class _Attempt:
         else:
             # It stays begun. What encloses it must not replay this error and so hide the doubt.
             call.taint_ancestors()
-            draft = call.draft(entries.ERROR, note | {"effect": self._key}, **parts)
+            draft = call.draft(entries.ERROR, note, **parts)
             await store(lambda: session.log(call, draft))
             if isinstance(outcome.error, NotApplied):  # which the caller would take at its word
                 effect = await store(lambda: Effect.read(self._engine, self._key))
@@ -207,8 +208,7 @@ class _Attempt:
         parts: dict[str, Part] | None = None,
     ) -> None:
         """Write to the run's log and to the effect's own record, in one commit."""
-        call, scope, parts = self._call, self._scope, parts or {}
-        note = (note or {}) | {"effect": self._key}
+        call, scope, note, parts = self._call, self._scope, note or {}, parts or {}
         own: dict[str, Any] = {"run": self._session.key, "reconciles": bool(call.spec.reconcile)}
         own |= {"scope": [scope.spec.name, scope.ticket]} if scope else {}
         draft = call.draft(entry_status, note | own, **parts)

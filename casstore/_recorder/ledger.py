@@ -3,10 +3,8 @@
 import os
 import shlex
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from blake3 import blake3
 
@@ -22,9 +20,9 @@ from .._format.framing import parsing, utf8
 from .._format.heads import Head, new_head
 from .._maintenance.listing import open_doubts
 from .._secrets.call_drafts import salt_draft
-from .._secrets.keys import Keyring
 from .._values.secret import Secret
 from .._values.tree import read_tree
+from .call import Call
 
 _TOKEN_BYTES = 16
 _SHOWN_TOKEN_BYTES = 6
@@ -58,7 +56,7 @@ class Effect:
 
     @property
     def token(self) -> str:
-        return self.key[1 + heads.FAMILY_BYTES :].hex()
+        return token_of(self.key)
 
     @property
     def business_id(self) -> str | None:
@@ -80,8 +78,8 @@ class Effect:
 
     def in_doubt(self, engine: Engine, run: str, reason: str) -> InDoubt:
         store = f" --store {_quoted(engine.directory)}" if engine.directory else ""
-        keys = engine.guard.sealer._provider if engine.guard.sealer else None
-        store += f" --key-file {_quoted(str(keys.path))}" if isinstance(keys, Keyring) else ""
+        if engine.guard.sealer and (key_file := engine.guard.sealer.key_file):
+            store += f" --key-file {_quoted(str(key_file))}"
         # A URL may hold a password, so it is never printed.
         hint = "" if engine.directory else ", adding --store with the store's URL"
         names = f"{_quoted(run)} {_quoted(self.label)}"
@@ -95,6 +93,10 @@ class Effect:
             f"the effect {self.label!r} {reason}. Find out what happened, then run"
             f" `{applied}` or `{not_applied}`{hint}"
         )
+
+
+def token_of(key: bytes) -> str:
+    return key[-_TOKEN_BYTES:].hex()
 
 
 def _quoted(text: str) -> str:
@@ -125,11 +127,10 @@ class Ledger:
         self._lock = threading.RLock()
         self._salt: bytes | None = None
         self._salt_is_sealed = False
-        self._turns: dict[bytes, Future[None]] = {}
-        # Effects by the ticket of the restartable around them, until that one is over for good.
-        self._enclosed: dict[int, list[bytes]] = {}
-        self._outlived: list[bytes] = []
-        self._failed: dict[int, list[bytes]] = {}  # those of restartables that raised
+        # Effects by the ticket of the call that may yet run the restartable around them again.
+        self._enclosed: dict[int, set[bytes]] = {}
+        self._failed: dict[int, set[bytes]] = {}  # the same, for calls that ended unfinished
+        self.outlived: set[bytes] = set()  # all of those since the last safe snapshot
         # Effects that an earlier attempt began inside a restartable that did not finish.
         found = (Effect.read(engine, key) for key in open_doubts(engine, head))
         self._stranded = {e.key: e for e in found if e is not None and "scope" in e.note}
@@ -179,53 +180,33 @@ class Ledger:
         drop_records(self._engine.backend, key, lambda _, items: {i.position for i in items[:-1]})
         self._salt_is_sealed = True
 
-    def take_turn(self, key: bytes) -> tuple[Future[None] | None, Callable[[], None]]:
-        """What to wait for, and how to end the turn: one id is run by one caller at a time."""
-        ours: Future[None] = Future()
-        ours.set_running_or_notify_cancel()
-        with self._lock:
-            before, self._turns[key] = self._turns.get(key), ours
-
-        def finish(_: Any = None) -> None:
-            if before is not None and not before.done():  # this caller was cancelled
-                before.add_done_callback(finish)
-                return
-            with self._lock:
-                if self._turns.get(key) is ours:
-                    del self._turns[key]
-            ours.set_result(None)
-
-        return before, finish
-
     def stranded_in(self, restartable: str) -> list[Effect]:
         with self._lock:
             return [e for e in self._stranded.values() if e.note["scope"][0] == restartable]
 
     def reached(self, key: bytes, scope: int | None) -> None:
-        """The effect is known to be applied. `scope` is the ticket of a restartable around it."""
+        """The effect's outcome is known. `scope` is the ticket of a restartable that applied it."""
         with self._lock:
             self._stranded.pop(key, None)
             if scope is not None:
-                self._enclosed.setdefault(scope, []).append(key)
+                self._enclosed.setdefault(scope, set()).add(key)
 
-    def leave(self, ticket: int, *, failed: bool) -> list[bytes]:
-        """A restartable has ended. If it failed, it may yet restart, so its effects stay open."""
+    def leave(self, call: Call, *, for_good: bool) -> set[bytes]:
+        """The effects that the call's end settles. If it may run again, they stay open."""
         with self._lock:
-            keys = self._enclosed.pop(ticket, [])
-            if not failed:
+            keys = self._enclosed.pop(call.ticket, set())
+            if for_good or not keys:
                 return keys
-            for effect in list(self._stranded.values()):
-                if effect.note["scope"][1] == ticket and effect.head.status == heads.ENCLOSED:
-                    keys.append(self._stranded.pop(effect.key).key)
-            self._outlived += keys
-            if keys:
-                self._failed[ticket] = keys
-            return []
+            self._failed[call.ticket] = keys
+            self.outlived |= keys
+            if call.within is not None:
+                self._enclosed.setdefault(call.within, set()).update(keys)
+            return set()
 
-    def outlived(self) -> list[bytes]:
-        """The effects of restartables that failed, now that the run has gone on for good."""
+    def take_outlived(self) -> set[bytes]:
+        """For when the run has gone on for good."""
         with self._lock:
-            keys, self._outlived = self._outlived, []
+            keys, self.outlived = self.outlived, set()
             return keys
 
     def reopen(self, tickets: Iterable[int]) -> list[Append]:

@@ -58,18 +58,18 @@ class Recording(Run):
         context.run(current.set, scope)
         futures: list[Future[R]] = []
         running: set[Future[R]] = set()
-        with scope.session.busy(), ThreadPoolExecutor(workers, "casstore-map") as pool:
-            for item in items:
-                timeout = None if len(running) >= workers else 0
-                done, running = wait(running, timeout, FIRST_COMPLETED)
-                if any(future.exception() for future in done):
-                    break
-                futures.append(pool.submit(context.copy().run, function, item))
-                running.add(futures[-1])
-        errors = [error for future in futures if (error := future.exception())]
-        if errors:
-            scope.session.failures.join(errors)
-            raise errors[0]
+        with scope.session.mapping():
+            with ThreadPoolExecutor(workers, "casstore-map") as pool:
+                for item in items:
+                    timeout = None if len(running) >= workers else 0
+                    done, running = wait(running, timeout, FIRST_COMPLETED)
+                    if any(future.exception() for future in done):
+                        break
+                    futures.append(pool.submit(context.copy().run, function, item))
+                    running.add(futures[-1])
+            if errors := [error for future in futures if (error := future.exception())]:
+                scope.session.failures.join(errors)
+                raise errors[0]
         return [future.result() for future in futures]
 
     def _scope(self, name: str) -> Scope:

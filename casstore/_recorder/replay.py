@@ -27,6 +27,7 @@ class Slot:
     note: Note = field(default_factory=dict)
     retry: bool = False
     positions: list[int] = field(default_factory=list)  # of its entries, and its descendants'
+    applied: list[bytes] = field(default_factory=list)  # the effects among them with a result
 
 
 def call_digests(engine: Engine, values: dict[str, Any]) -> dict[str, bytes]:
@@ -64,11 +65,14 @@ class Replay:
         for _, slot in sorted(slots.items(), reverse=True):
             if slot.within in slots:
                 slots[slot.within].positions += slot.positions
+                slots[slot.within].applied += slot.applied
+        self.awaited: set[int] = set()  # the tickets of the calls that have not been asked for
         for ticket, slot in sorted(slots.items()):
             if ticket in skip or slot.identity is None:
                 self._account_for(slot)
             else:
                 self._queues.setdefault((slot.within, slot.identity), deque()).append(slot)
+                self.awaited.add(ticket)
 
     def _add(self, manifest: Manifest, slots: dict[int, Slot]) -> None:
         note, position = manifest.note, manifest.position
@@ -81,9 +85,12 @@ class Replay:
             slot.retry = status == entries.RETRY
             if not slot.retry:
                 slot.outcome, slot.note = 0 if status == entries.BEGUN else position, note
+        effect = note.get("effect", b"")
+        if effect and status == entries.OK:
+            slot.applied.append(effect)
         if slot.identity is None and status != entries.RETRY:
             digests = call_digests(self._engine, _arguments(self._reader, manifest))
-            slot.identity = identity_of(note["call"], note.get("version"), digests)
+            slot.identity = identity_of(note["call"], note.get("version"), digests) + effect
 
     def take(self, within: int | None, identity: bytes) -> Slot | None:
         """The earliest call like this one that has not been asked for."""
@@ -91,6 +98,7 @@ class Replay:
         if not queue:
             return None
         slot = queue.popleft()
+        self.awaited.remove(slot.ticket)
         self._account_for(slot)
         return slot
 

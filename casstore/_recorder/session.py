@@ -1,8 +1,9 @@
 """One holder's time with a run: the lock, the replay, and every write that it makes."""
 
 import os
+import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -15,9 +16,10 @@ from .._format.heads import Head, new_head
 from . import entries
 from .call import Call
 from .failures import Failures
-from .ledger import Ledger
+from .ledger import Effect, Ledger
 from .quiet import Activity
 from .replay import Replay
+from .turns import Turns
 
 _TICKET_BITS = 32  # a ticket is the attempt's number, then a count
 _MAX_OPEN_BOUNDS = 20_000  # past this, listing the calls still to replay would bloat each step
@@ -45,6 +47,8 @@ class Session:
         self._functions: dict[str, object] = {}
         self._hidden: dict[bytes, bytes] = {}
         self._calls = 0
+        self._map_has_failed = False  # since the last safe snapshot
+        self.turns = Turns()
         self.failures = Failures()
 
     def open(self) -> None:
@@ -82,7 +86,7 @@ class Session:
         self.engine.recorded.pop(self.key, None)
         try:
             if error is None or (isinstance(error, SystemExit) and not error.code):
-                self.write([], status=heads.FINISHED, settles=self.ledger.outlived())
+                self.write([], status=heads.FINISHED, settles=self.ledger.take_outlived())
             else:
                 with suppress(Error):  # the error that ended the run says more
                     fatal = self.failures.ending_the_run(error, self._calls)
@@ -109,7 +113,7 @@ class Session:
         *others: Append,
         status: str = heads.RUNNING,
         doubts: Sequence[bytes] = (),
-        settles: Sequence[bytes] = (),
+        settles: Collection[bytes] = (),
     ) -> list[Written]:
         """`doubts` and `settles` add effects to the run's open ones, and remove them."""
 
@@ -137,7 +141,7 @@ class Session:
         draft: Draft,
         *others: Append,
         doubts: Sequence[bytes] = (),
-        settles: Sequence[bytes] = (),
+        settles: Collection[bytes] = (),
     ) -> None:
         """Its unfinished ancestors and earlier twins are logged too, to keep their places."""
         with self.lock:
@@ -161,6 +165,15 @@ class Session:
         finally:
             with self.lock:
                 self._activity.end()
+
+    @contextmanager
+    def mapping(self) -> Iterator[None]:
+        with self.busy():
+            try:
+                yield
+            except BaseException:
+                self._map_has_failed = True
+                raise
 
     @contextmanager
     def running(self, call: Call) -> Iterator[None]:
@@ -202,6 +215,17 @@ class Session:
             self._replay = Replay(self.engine, self.key, ranges)
         return self._replay
 
+    def stranded_by(self, restartable: Call) -> list[Effect]:
+        """Earlier attempts' open effects that it may repeat: all that no other call will reach."""
+        stranded = self.ledger.stranded_in(restartable.spec.name)
+        if not stranded:
+            return []
+        with self.lock:
+            running = {call.ticket for calls in self._in_flight.values() for call in calls}
+            others = {e.note["scope"][1] for e in stranded} - {restartable.ticket}
+            others = (others & running) | (others & self.replay().awaited)
+        return [effect for effect in stranded if effect.note["scope"][1] not in others]
+
     def remember_error(self, error: BaseException, call: Call) -> None:
         self.failures.add(error, call, self._calls)
 
@@ -236,7 +260,8 @@ class Session:
             draft = self.engine.guard.draft(state, note | _UNSAFE, is_step=True, merge=merge)
         if self.replay_only:
             return self._pretend
-        settles = self.ledger.outlived() if draft.safe else ()
+        settles = self.ledger.take_outlived() if draft.safe else ()
+        self._map_has_failed &= not draft.safe
 
         def commit() -> Written:
             written = self.write([draft], settles=settles)[0]
@@ -248,6 +273,9 @@ class Session:
 
     def _boundary_note(self) -> Note:
         if not self._activity.is_quiet():
+            return _UNSAFE
+        # The error may be on its way out, and the state knows nothing of what that work did.
+        if sys.exception() is not None and (self._map_has_failed or self.ledger.outlived):
             return _UNSAFE
         if self._replay is not None:
             bounds = self._replay.untaken_bounds()

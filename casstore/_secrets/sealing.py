@@ -6,6 +6,7 @@ hash over all the sealed parts fixes their number and order.
 
 import hmac
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import ormsgpack
@@ -17,7 +18,7 @@ from .._format.header import FORMAT_VERSION
 from .._format.tags import CONTENT_INDEX, Tag
 from .._values.encode import Encoder, container_header, has_plain_keys
 from .._values.tree import SCALARS, Tagged, is_secret
-from .keys import KeyProvider, checked_key
+from .keys import KeyProvider, Keyring, checked_key
 
 KEY_ID_BYTES = 8
 _MAC_BYTES = 16
@@ -62,6 +63,10 @@ class Sealer:
         self._recent: dict[bytes, dict[bytes, bytes]] = {}
         self._older: dict[bytes, dict[bytes, bytes]] = {}
         self._recent_bytes = 0
+
+    @property
+    def key_file(self) -> Path | None:
+        return self._provider.path if isinstance(self._provider, Keyring) else None
 
     def seal(self, value: Any, rule: str, encoder: Encoder) -> Tagged:
         if self._recent_bytes > _CACHE_BYTES:

@@ -236,3 +236,28 @@ def test_an_update_on_top_of_an_unsafe_snapshot_applies_nothing_twice(record):
     assert job() == 20
     job("early")
     assert job() == 20
+
+
+@pytest.mark.parametrize("error", [ConnectionError, KeyboardInterrupt])
+def test_a_save_on_the_way_out_of_a_failed_map_loses_none_of_its_results(error, record, tally):
+    def job(fail_at=None):
+        @casstore.tool
+        def double(item):
+            if item == fail_at:
+                raise error
+            tally.add(item)
+            return item * 2
+
+        with record() as run:
+            state = run.resume()
+            try:
+                state["done"] = run.map(double, range(4), workers=1)
+            finally:
+                run.save(state)
+
+    with pytest.raises(error):
+        job(fail_at=3)
+    job()
+    assert list(tally.counts().values()) == [1, 1, 1, 1]
+    with record() as run:
+        assert run.resume() == {"done": [0, 2, 4, 6]}

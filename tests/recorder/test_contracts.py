@@ -158,3 +158,11 @@ def test_an_id_made_from_an_ignored_argument_is_not_stored(
             charge("order-1", EMAIL)
     assert tally["charge"] == 1
     assert ("charge.id" in assert_contract(store, canaries=[EMAIL]).clear_paths) == stored
+
+
+@pytest.mark.parametrize("key", [None, KEY])
+def test_effects_that_differ_only_in_a_dropped_argument_go_by_their_ids(key, record, tally):
+    for _ in range(2):
+        with record(contract=casstore.Contract(drop=["send.args.email"]), key=key):
+            assert [sender(tally)(email) for email in (EMAIL, "other")] == ["sent"] * 2
+    assert tally["send"] == 2

@@ -229,3 +229,25 @@ def test_the_printed_command_never_holds_a_url(location):
         message = doubt_message(store)
     assert "://" not in message
     assert ("adding --store" in message) == ("://" in location)
+
+
+def test_a_refusal_replays_only_for_its_own_id(record, tally):
+    class Invoice:
+        def __init__(self, number):
+            self.number = number
+
+        @casstore.effect(id=lambda self: self.number)
+        def pay(self):
+            tally.add(self.number)
+            return decline() if self.number == "bad" else "paid"
+
+    def outcome(number):
+        try:
+            return Invoice(number).pay()
+        except casstore.NotApplied:
+            return "declined"
+
+    for order in (["bad", "good"], ["good", "bad"]):
+        with record():
+            assert {n: outcome(n) for n in order} == {"bad": "declined", "good": "paid"}
+    assert tally.counts() == {"bad": 1, "good": 1}

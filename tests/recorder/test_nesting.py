@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 
 import pytest
 
@@ -189,26 +190,39 @@ def test_a_forks_new_calls_are_not_taken_for_inherited_ones(record, store):
         assert (echo("a"), echo("b")) == ("a", "b")
 
 
-def test_a_save_on_the_way_out_does_not_let_a_restartable_pay_again(record, tally):
-    @casstore.effect(id=lambda cart: cart)
-    def pay(cart):
-        tally.add("charge")
+@pytest.mark.parametrize("ring", [1, 2, 3])
+def test_effects_that_wait_for_each_other_are_refused(ring, record, tally):
+    async def main():
+        together = asyncio.Barrier(ring)
 
-    @casstore.restartable
-    def shop():
-        pay(f"cart-{tally['charge']}")
-        raise ConnectionError
+        @casstore.effect(id=lambda account: account)
+        async def close(account):
+            tally.add(account)
+            await together.wait()
+            await close((account + 1) % ring)
 
-    def job():
-        with record() as run:
-            state = run.resume()
-            try:
-                shop()
-            finally:
-                run.save(state)
+        async with asyncio.timeout(10):
+            return await asyncio.gather(*map(close, range(ring)), return_exceptions=True)
 
-    with pytest.raises(ConnectionError):
-        job()
-    with pytest.raises(casstore.InDoubt):
-        job()
-    assert tally["charge"] == 1
+    with record():
+        errors = asyncio.run(main())
+    assert sorted(type(e).__name__ for e in errors) == ["InDoubt"] * (ring - 1) + ["InvalidInput"]
+    assert list(tally.counts().values()) == [1] * ring
+
+
+def test_effects_may_share_an_inner_effect(record, tally):
+    together = threading.Barrier(4)
+
+    @casstore.effect(id=lambda: "account")
+    def open_account():
+        tally.add("open")
+
+    @casstore.effect(id=lambda order: order)
+    def checkout(order):
+        together.wait(30)
+        open_account()
+        return order
+
+    with record() as run:
+        assert run.map(checkout, range(4)) == [0, 1, 2, 3]
+    assert tally["open"] == 1
