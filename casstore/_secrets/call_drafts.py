@@ -43,10 +43,10 @@ def salt_draft(guard: Guard, salt: bytes) -> Draft:
 
 
 def hides_something(part: Part) -> bool:
-    return bool(part.drops) or part.data is None or has_sealed(part.data)
+    return bool(part.drops) or part.data is None or _has_sealed(part.data)
 
 
-def has_sealed(data: bytes | bytearray) -> bool:
+def _has_sealed(data: bytes | bytearray) -> bool:
     finder = _SealFinder()
     finder.unpack(data)
     return finder.found

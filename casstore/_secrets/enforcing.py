@@ -68,11 +68,11 @@ class Enforcer:
             return self._leaf(value, cursor, path, denied)
         if len(path) > MAX_DEPTH + MAX_OBJECT_DEPTH:
             raise RecursionError
-        if cursor.needles is not None and cursor.only_keys is None:
+        if cursor.fragments is not None and cursor.only_keys is None:
             # Encoding and searching is far quicker than walking.
             with suppress(Refusal):
                 encoded = self.encoder.pack(value)
-                if not any(needle in encoded for needle in cursor.needles):
+                if not any(fragment in encoded for fragment in cursor.fragments):
                     return value
         if (pairs := children(value)) is not None:
             return self._container(value, pairs, cursor, path, denied)

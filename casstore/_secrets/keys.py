@@ -6,13 +6,14 @@ import json
 import os
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from .._errors import AlreadyExists, InvalidInput, MissingKey, StorageError
 
-KEY_BYTES = 32
+_KEY_BYTES = 32
 
 
 @runtime_checkable
@@ -30,19 +31,23 @@ class Keyring:
     """A private file of keys. New writes use the newest; the others keep old steps readable."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).resolve()
+        self._location = _absolute(path)  # a link is followed at each use, since it may move
         self._loaded: tuple[object, list[tuple[bytes, str]]] = None, []
         self._entries()
 
     @classmethod
     def create(cls, path: str | os.PathLike[str]) -> "Keyring":
         """Make a file with one new key. An existing file is never overwritten."""
-        _add_key(Path(path), None)
+        _add_key(_absolute(path), is_new=True)
         return cls(path)
+
+    @property
+    def path(self) -> Path:
+        return self._location.resolve()
 
     def rotate(self) -> None:
         """Add a new key. Stores that are open pick it up at their next write."""
-        _add_key(self.path, self)
+        _add_key(self.path, is_new=False)
 
     def data_keys(self) -> Sequence[bytes]:
         return [key for key, _ in self._entries()]
@@ -50,16 +55,25 @@ class Keyring:
     def _entries(self) -> list[tuple[bytes, str]]:
         """Each key, with when it was made."""
         try:
-            status = self.path.stat()
+            status = self._location.stat()
             version = status.st_ino, status.st_mtime_ns, status.st_size
             if version != self._loaded[0]:
-                self._loaded = version, _parse(self.path)
+                self._loaded = version, _parse(self._location)
         except OSError as error:
-            raise MissingKey(f"cannot read key file {str(self.path)!r}: {error.strerror}") from None
+            problem = f"cannot read key file {str(self._location)!r}: {error.strerror}"
+            raise MissingKey(problem) from None
         return self._loaded[1]
 
     def __repr__(self) -> str:
         return f"Keyring({str(self.path)!r})"
+
+
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    # Whatever was given may be a key, so it stays out of the message.
+    with suppress(TypeError, RuntimeError):
+        if "\0" not in str(expanded := Path(path).expanduser()):
+            return expanded.absolute()
+    raise InvalidInput("a Keyring takes the path of a key file")
 
 
 def _parse(path: Path) -> list[tuple[bytes, str]]:
@@ -70,21 +84,21 @@ def _parse(path: Path) -> list[tuple[bytes, str]]:
         ]
     except (ValueError, LookupError, TypeError, RecursionError):
         entries = []
-    if not entries or any(len(key) != KEY_BYTES for key, _ in entries):
+    if not entries or any(len(key) != _KEY_BYTES for key, _ in entries):
         raise InvalidInput(f"{str(path)!r} is not a key file; make one with `casstore key create`")
     return entries
 
 
-def _add_key(path: Path, existing: Keyring | None) -> None:
+def _add_key(path: Path, *, is_new: bool) -> None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         directory = os.open(path.parent, os.O_RDONLY)
         try:
             fcntl.flock(directory, fcntl.LOCK_EX)  # two rotations at once must not lose a key
-            if existing is None and os.path.lexists(path):
+            if is_new and os.path.lexists(path):
                 raise AlreadyExists(f"{str(path)!r} exists; to add a key to it, rotate")
-            newest = os.urandom(KEY_BYTES), datetime.now(UTC).isoformat(timespec="seconds")
-            _replace(path, [newest, *(_parse(path) if existing else ())])
+            newest = os.urandom(_KEY_BYTES), datetime.now(UTC).isoformat(timespec="seconds")
+            _replace(path, [newest, *(() if is_new else _parse(path))])
             os.fsync(directory)
         finally:
             os.close(directory)
@@ -100,6 +114,11 @@ def _replace(path: Path, entries: list[tuple[bytes, str]]) -> None:
         with new.open("w") as file:
             file.write(json.dumps({"keys": keys}, indent=2) + "\n")
             file.flush()
+            if path.exists():  # whoever could read the old file needs the new one
+                old = path.stat()
+                with suppress(PermissionError):
+                    os.chown(new, old.st_uid, old.st_gid)
+                    new.chmod(old.st_mode & 0o777)
             os.fsync(file.fileno())
         new.replace(path)
 
@@ -119,6 +138,6 @@ def key_provider(key: bytes | KeyProvider | None) -> KeyProvider | None:
 
 
 def checked_key(key: object) -> bytes:
-    if not isinstance(key, bytes | bytearray) or len(key) != KEY_BYTES:
-        raise InvalidInput(f"a key must be {KEY_BYTES} random bytes, or a casstore.Keyring")
+    if not isinstance(key, bytes | bytearray) or len(key) != _KEY_BYTES:
+        raise InvalidInput(f"a key must be {_KEY_BYTES} random bytes, or a casstore.Keyring")
     return bytes(key)

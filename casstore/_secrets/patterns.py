@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from .._errors import InvalidInput
@@ -10,12 +11,20 @@ from .._format.framing import utf8
 
 Action = Literal["allow", "encrypt", "drop"]
 
-MAX_PATTERN_LENGTH = 1024
+_MAX_PATTERN_LENGTH = 1024
 _MAX_CURSORS = 10_000  # wildcards can combine without end; past this, none is remembered
 _TOKEN = re.compile(r"\\.|.", re.DOTALL)
 
-ANY_KEY = re.compile(".*", re.DOTALL)
-Part = str | re.Pattern[str] | None  # a key, a wildcard for one key, or None for any depth
+
+class Glob(NamedTuple):
+    """A wildcard for one key."""
+
+    pattern: re.Pattern[str]
+    literal: str  # the longest text that every key which it matches contains
+
+
+ANY_KEY = Glob(re.compile(".*", re.DOTALL), "")
+Part = str | Glob | None  # a key, a wildcard, or None for any depth
 
 
 class Rule(NamedTuple):
@@ -27,8 +36,8 @@ class Rule(NamedTuple):
 def parse_rule(action: Action, text: object) -> Rule:
     if type(text) is not str:
         raise InvalidInput(f"a pattern in {action} must be a str, not {type(text).__name__}")
-    if len(text) > MAX_PATTERN_LENGTH or not text.isprintable():
-        raise InvalidInput(f"a pattern is up to {MAX_PATTERN_LENGTH} printable characters")
+    if len(text) > _MAX_PATTERN_LENGTH or not text.isprintable():
+        raise InvalidInput(f"a pattern is up to {_MAX_PATTERN_LENGTH} printable characters")
     segments: list[list[str]] = [[]]
     for token in _TOKEN.findall(text):
         if token == ".":
@@ -53,7 +62,9 @@ def _part(tokens: list[str], text: str) -> Part:
     if "*" not in tokens:
         return "".join(token[-1] for token in tokens)
     glob = "".join(f"[{t[-1]}]" if t != "*" and t[-1] in "*?[" else t[-1] for t in tokens)
-    return re.compile(fnmatch.translate(glob))
+    runs = (run for is_star, run in groupby(tokens, "*".__eq__) if not is_star)
+    literal = max(("".join(token[-1] for token in run) for run in runs), key=len, default="")
+    return Glob(re.compile(fnmatch.translate(glob)), literal)
 
 
 _State = tuple[Rule, int]  # how many of a rule's parts have matched
@@ -80,30 +91,34 @@ class Cursor:
 
         parts = [rule.parts[at] for rule, at in self._states]
         self._keys = {part for part in parts if type(part) is str}
-        self._has_globs = any(
-            isinstance(part, re.Pattern) and part is not ANY_KEY for part in parts
-        )
+        self._globs = {part.pattern for part in parts if type(part) is Glob and part is not ANY_KEY}
         self._next: dict[str | None, Cursor] = {}
-        self.only_keys, self.needles = self._shortcuts() if self.allowed else (None, None)
+
+        # Ways to skip work below this path. Each is None where it would not be sound.
+        self.only_keys: set[str] | None = None  # no other key is worth a visit
+        self.needles: set[bytes] | None = None  # no rule matches unless one of these is a key
+        self.fragments: set[bytes] | None = None  # or unless one of these is part of a key
+        if self.allowed:
+            self._find_shortcuts()
 
     @classmethod
     def root(cls, rules: Iterable[Rule], *, allow_all: bool) -> "Cursor":
         return cls(_closure((rule, 0) for rule in rules), allow_all, {})
 
-    def _shortcuts(self) -> tuple[set[str] | None, set[bytes] | None]:
-        """The only keys worth a visit, and bytes without which no rule can match below."""
+    def _find_shortcuts(self) -> None:
         rest = [rule.parts[at:] for rule, at in self._states if rule.action != "allow"]
-        keys = {parts[0] for parts in rest if type(parts[0]) is str}
-        named = [[p for p in parts if type(p) is str and _is_plain_word(p)] for parts in rest]
-        return (
-            keys if all(type(parts[0]) is str for parts in rest) else None,
-            {utf8(names[-1]) for names in named} if all(named) else None,
+        if all(type(parts[0]) is str for parts in rest):
+            self.only_keys = {parts[0] for parts in rest if type(parts[0]) is str}
+        self.needles = _one_of_each([p for p in parts if type(p) is str] for parts in rest)
+        self.fragments = _one_of_each(
+            [p if isinstance(p, str) else p.literal for p in parts if p] for parts in rest
         )
 
     def step(self, key: str | None) -> "Cursor":
         """None is a key that only wildcards match."""
-        if self._has_globs:
-            return self._advance(key)
+        for pattern in self._globs:
+            if key is not None and pattern.match(key):
+                return self._advance(key)
         key = key if key in self._keys else None
         cursor = self._next.get(key)
         if cursor is None:
@@ -163,8 +178,8 @@ class Cursor:
         return cursor
 
 
-def _matches(part: str | re.Pattern[str], key: str) -> bool:
-    return part == key if isinstance(part, str) else part.match(key) is not None
+def _matches(part: str | Glob, key: str) -> bool:
+    return part == key if isinstance(part, str) else part.pattern.match(key) is not None
 
 
 def _closure(states: Iterable[_State]) -> frozenset[_State]:
@@ -178,9 +193,15 @@ def _closure(states: Iterable[_State]) -> frozenset[_State]:
     return frozenset(closed)
 
 
-def _is_plain_word(key: str) -> bool:
-    """Whether any key with this spelling holds these very bytes when encoded; a number does not."""
-    return not key.lstrip("-").isdigit() and "\ufffd" not in key
+def _one_of_each(rules: Iterable[list[str]]) -> set[bytes] | None:
+    """From the texts that each rule needs, the last that an encoded value can be searched for."""
+    searchable = [list(filter(_is_searchable, texts)) for texts in rules]
+    return {utf8(texts[-1]) for texts in searchable} if all(searchable) else None
+
+
+def _is_searchable(text: str) -> bool:
+    """Whether a key spelled with it holds these very bytes when encoded; a number does not."""
+    return bool(text.strip("-0123456789")) and "\ufffd" not in text
 
 
 def _by_text(rule: Rule) -> str:

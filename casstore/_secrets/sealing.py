@@ -17,12 +17,15 @@ from .._format.framing import parsing
 from .._format.header import FORMAT_VERSION
 from .._format.tags import CONTENT_INDEX, Tag
 from .._values.encode import Encoder, container_header, has_plain_keys
+from .._values.naming import Refusal
 from .._values.tree import SCALARS, Tagged, is_secret
 from .keys import KeyProvider, Keyring, checked_key
 
-KEY_ID_BYTES = 8
+_KEY_ID_BYTES = 8
 _MAC_BYTES = 16
 _PAD_BYTES = 32
+# AES-SIV takes under 2 GiB at once, and a longer part would be padded up to that.
+_MAX_PART_BYTES = (2 << 30) - (64 << 20) - 1
 _WHOLE_BELOW_BYTES = 256  # the parts' overhead would outweigh what they save
 _SPLIT_FROM_BYTES = 2048  # an item this large is itself sealed item by item
 _TINY_ITEM_BYTES, _TINY_ITEMS_PER_PART = 24, 64
@@ -31,7 +34,7 @@ _CACHE_BYTES = 16 << 20  # in each of two generations
 
 
 def key_id(key: bytes) -> bytes:
-    return _derive(key, "key id", KEY_ID_BYTES)
+    return _derive(key, "key id", _KEY_ID_BYTES)
 
 
 def _derive(key: bytes, purpose: str, size: int) -> bytes:
@@ -44,6 +47,7 @@ class _Key:
         from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
         self.id = key_id(key)
+        # Each use makes its own OpenSSL context, so threads may share it.
         self.cipher = AESSIV(_derive(key, "encryption", 64))
         self._mac_key = _derive(key, "authentication", 32)
 
@@ -202,6 +206,8 @@ class _Parts:
         return parts
 
     def _seal(self, part: bytes) -> bytes:
+        if len(part) > _MAX_PART_BYTES:
+            raise Refusal(f"is longer than the {_MAX_PART_BYTES:,} bytes that can be sealed whole")
         # Never compressed: sizes are visible, and secrets sit beside text that others control.
         step = max(_PAD_BYTES, 1 << max(0, len(part).bit_length() - 5))
         padded = part + b"\x80" + bytes(-(len(part) + 1) % step)

@@ -3,6 +3,7 @@ import copy
 import threading
 import traceback
 import types
+from fnmatch import fnmatchcase
 
 import numpy as np
 import pytest
@@ -236,12 +237,41 @@ def test_a_pattern_that_could_only_be_a_mistake_is_refused(patterns):
         Contract(drop=patterns)
 
 
+@pytest.mark.parametrize(
+    ("glob", "key"),
+    [
+        ("*_token", "access_token"),
+        ("*_token", b"\xff_token"),
+        ("*_token", "\ud800_token"),
+        ("a*b*longest", "a-b-longest"),
+        (r"\**\.", "*x."),
+        ("-*", -5),
+        ("1*", 100),
+        ("\ufffd*", b"\xff"),
+    ],
+)
+def test_a_wildcard_finds_its_key_however_that_is_encoded(under, glob, key):
+    run = under(drop=[f"top.0.**.{glob}"])
+    run.save({"top": [[{key: 1}]]})
+    assert run.restore() == {"top": [[{}]]}
+
+
+def test_a_wildcard_does_not_walk_what_lacks_its_text(under, monkeypatch):
+    visits, visit = [], Enforcer._visit
+    monkeypatch.setattr(Enforcer, "_visit", lambda *args: visits.append(args[3]) or visit(*args))
+    rows = [{"number": number} for number in range(1000)]
+    run = under(drop=["**.*_token"])
+    run.save({"world": {"rows": rows, "login": {"access_token": "t"}}})
+    assert run.restore() == {"world": {"rows": rows, "login": {}}}
+    assert len(visits) == 4
+
+
 def matches(parts, path):
     if not parts:
         return not path
     if parts[0] == "**":
         return any(matches(parts[1:], path[skip:]) for skip in range(len(path) + 1))
-    return bool(path) and parts[0] in ("*", str(path[0])) and matches(parts[1:], path[1:])
+    return bool(path) and fnmatchcase(str(path[0]), parts[0]) and matches(parts[1:], path[1:])
 
 
 def modelled(value, path, drop, encrypt):
@@ -259,12 +289,18 @@ def modelled(value, path, drop, encrypt):
 
 
 _patterns = st.lists(
-    st.lists(st.sampled_from(["a", "b", "0", "1", "*", "**"]), min_size=1, max_size=3), max_size=2
+    st.lists(
+        st.sampled_from(["a", "b", "0", "1", "*", "**", "a*", "*b", "-*", "*0"]),
+        min_size=1,
+        max_size=3,
+    ),
+    max_size=2,
 )
 _values = st.recursive(
     st.sampled_from(["a", 0]),
     lambda inner: (
-        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["a", "b", "0", 0]), inner)
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["a", "b", "ab", "0", 0, -10]), inner)
     ),
     max_leaves=12,
 )

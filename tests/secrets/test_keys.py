@@ -109,3 +109,40 @@ def test_a_failing_provider_is_not_taken_for_damage(path, answer, error):
         for use in (store.run("r").restore, lambda: store.run("r").save({"x": Secret(2)})):
             with pytest.raises(error):
                 use()
+
+
+def test_a_tilde_is_the_home_directory_as_it_is_for_a_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    assert Keyring.create("~/ring").path == Keyring("~/ring").path == tmp_path / "home" / "ring"
+
+
+def test_a_key_file_behind_a_link_follows_the_link(ring, tmp_path):
+    """As a mounted secret is updated: the link moves to a new file, and the old one goes."""
+    link, newer = tmp_path / "link", Keyring.create(tmp_path / "newer")
+    link.symlink_to(ring.path)
+    mounted = Keyring(link)
+    link.unlink()
+    link.symlink_to(newer.path)
+    ring.path.unlink()
+    assert mounted.data_keys() == newer.data_keys()
+    mounted.rotate()
+    assert link.is_symlink()
+    assert len(newer.data_keys()) == 2
+
+
+def test_rotating_locks_no_reader_out(ring):
+    if os.geteuid() == 0:
+        os.chown(ring.path, 1234, 1234)
+    ring.path.chmod(0o640)
+    before = ring.path.stat()
+    ring.rotate()
+    after = ring.path.stat()
+    assert (after.st_mode, after.st_uid, after.st_gid) == (0o100640, before.st_uid, before.st_gid)
+
+
+@pytest.mark.parametrize("path", [KEY, None, "a\0b", "~no such user/ring"])
+def test_a_keyring_takes_a_path(path):
+    for use in (Keyring, Keyring.create):
+        with pytest.raises(casstore.InvalidInput, match="path"):
+            use(path)

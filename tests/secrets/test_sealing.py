@@ -2,6 +2,7 @@ import itertools
 import random
 import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pydantic
 import pytest
@@ -261,3 +262,21 @@ def test_the_id_of_a_step_with_a_secret_depends_on_the_key(tmp_path, monkeypatch
             return store.run("r").save({"email": "1234"}).id
 
     assert step_id("a", KEY) == step_id("b", KEY) != step_id("c", OTHER_KEY)
+
+
+@pytest.mark.parametrize("state", [{"email": "x" * 1000}, {"other": [Secret(b"x" * 1000)]}])
+def test_a_part_that_is_too_long_for_the_cipher_is_refused(sealing, state, monkeypatch):
+    monkeypatch.setattr("casstore._secrets.sealing._MAX_PART_BYTES", 500)
+    with pytest.raises(casstore.Unserializable, match=f"'{next(iter(state))}'.*sealed whole"):
+        sealing.run("r").save(state)
+    sealing.run("r").save({"messages": messages(10)})
+
+
+def test_threads_share_a_key(sealing):
+    def round_trip(number):
+        state = {"messages": messages(20 + number), "email": "", "token": Secret(b"")}
+        sealing.run(str(number)).save(state)
+        return sealing.run(str(number)).restore() == state
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(round_trip, range(32)))
