@@ -163,7 +163,9 @@ class _Attempt:
         call.is_reconciling = False
         if call.is_refused_by(outcome.error):
             return None
-        if outcome.error or outcome.value is None or inspect.isawaitable(outcome.value):
+        # Taken for a result, a "no" would have the effect skipped for good.
+        is_no_answer = outcome.value is None or outcome.value is False
+        if is_no_answer or inspect.isawaitable(outcome.value):
             reason = "is in doubt: reconcile must return its result or raise NotApplied"
             raise await self._still_in_doubt(effect, reason) from outcome.error
         return await self._finish(outcome)

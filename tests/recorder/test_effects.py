@@ -71,7 +71,9 @@ def test_reconcile_settles_a_doubt(reconcile, result, charges, record, store, ta
     assert [run.status for run in store.runs()] == ["finished"]
 
 
-@pytest.mark.parametrize("reconcile", [lambda invoice: None, lambda invoice: 1 / 0])
+@pytest.mark.parametrize(
+    "reconcile", [lambda invoice: None, lambda invoice: False, lambda invoice: 1 / 0]
+)
 def test_a_reconcile_without_an_answer_leaves_the_doubt(reconcile, record, tally):
     crash_inside_payment(record, tally)
     with record(), pytest.raises(casstore.InDoubt, match="reconcile"):
