@@ -24,6 +24,10 @@ class Outcome(NamedTuple):
     value: Any = None
     error: BaseException | None = None
 
+    @property
+    def failed(self) -> bool:
+        return self.error is not None  # an error with a length may be false
+
     def unwrap(self) -> Any:
         if self.error is not None:
             raise self.error

@@ -16,9 +16,9 @@ def causes(error: BaseException) -> list[tuple[BaseException, bool]]:
         current, is_certain = pending.pop()
         if id(current) not in found:
             found[id(current)] = current, is_certain
-            if current.__context__:
+            if current.__context__ is not None:
                 pending.append((current.__context__, False))
-            if current.__cause__:
+            if current.__cause__ is not None:
                 pending.append((current.__cause__, is_certain))
             if isinstance(current, BaseExceptionGroup):
                 pending += [(member, is_certain) for member in current.exceptions]

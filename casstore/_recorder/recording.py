@@ -63,11 +63,11 @@ class Recording(Run):
                 for item in items:
                     timeout = None if len(running) >= workers else 0
                     done, running = wait(running, timeout, FIRST_COMPLETED)
-                    if any(future.exception() for future in done):
+                    if any(future.exception() is not None for future in done):
                         break
                     futures.append(pool.submit(context.copy().run, function, item))
                     running.add(futures[-1])
-            if errors := [error for future in futures if (error := future.exception())]:
+            if errors := [e for future in futures if (e := future.exception()) is not None]:
                 scope.session.failures.join(errors)
                 raise errors[0]
         return [future.result() for future in futures]

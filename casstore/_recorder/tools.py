@@ -17,7 +17,7 @@ async def run_tool(session: Session, call: Call, driver: Blocking) -> Outcome:
     is_restartable = spec.type == entries.RESTARTABLE
     if slot is not None and can_replay(session, call, slot):
         outcome = await driver.store(lambda: replayed(session, call, slot))
-        if is_restartable and outcome.error and not call.outermost_restartable():
+        if is_restartable and outcome.failed and not call.outermost_restartable():
             for key in slot.applied:
                 session.ledger.reached(key, call.ticket)
             session.ledger.leave(call, for_good=False)
@@ -29,18 +29,18 @@ async def run_tool(session: Session, call: Call, driver: Blocking) -> Outcome:
 
     function = partial(spec.function, *call.bound.args, **call.bound.kwargs)
     outcome = await driver.invoke(function, Scope(session, call))
-    if is_restartable and outcome.error and session.stranded_by(call):
+    if is_restartable and outcome.failed and session.stranded_by(call):
         # It failed short of an earlier attempt's effect. Replaying that would hide the doubt.
         call.is_tainted = True
         call.taint_ancestors()
-    if call.is_tainted or (outcome.error and raised.is_our_own(outcome.error)):
+    if call.is_tainted or (outcome.error is not None and raised.is_our_own(outcome.error)):
         return outcome
     outcome, note, parts = call.ending(outcome)
-    draft = call.draft(entries.ERROR if outcome.error else entries.OK, note, **parts)
+    draft = call.draft(entries.ERROR if outcome.failed else entries.OK, note, **parts)
     will_replay = "result" in parts and not parts["result"].drops
     settles = session.ledger.leave(call, for_good=will_replay)
     await driver.store(lambda: session.log(call, draft, settles=settles))
-    if outcome.error:
+    if outcome.error is not None:
         session.remember_error(outcome.error, call)
     return outcome
 

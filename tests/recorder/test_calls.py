@@ -156,6 +156,13 @@ class HttpError(Exception):
         self.status, self.response = status, response
 
 
+class Problems(Exception):
+    """It is false, as an error that is also a collection can be."""
+
+    def __len__(self):
+        return 0
+
+
 def raise_(error):
     raise error
 
@@ -166,6 +173,7 @@ def raise_(error):
         HttpError(429, response=threading.Lock()),
         FileNotFoundError(2, "No such file", "a.txt"),
         KeyError((1, 2)),
+        Problems("none listed"),
         StopIteration(3),
         UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"),
     ],
@@ -215,6 +223,16 @@ def test_an_error_stays_caught_when_its_fallback_ends_the_run(record):
     with pytest.raises(ZeroDivisionError):
         job(lambda: {}["missing"], lambda: 1 / 0)
     assert job(lambda: "primary", lambda: "fallback") == "fallback"
+
+
+def test_an_error_that_is_false_ends_a_map_and_is_tried_again(record):
+    def job(function):
+        with record() as run:
+            return run.map(lambda item: run.call("f", function, item), range(2), workers=1)
+
+    with pytest.raises(Problems):
+        job(lambda item: raise_(Problems()))
+    assert job(lambda item: item) == [0, 1]
 
 
 def test_every_failure_of_a_map_is_tried_again(record):
