@@ -147,15 +147,26 @@ async def test_stored_bytes_cannot_name_just_any_class(stored, storage):
     assert "this" not in sys.modules
 
 
-async def test_a_new_process_imports_the_framework_class_for_loads_at_once(path, storage):
+async def test_a_new_process_imports_a_framework_class_and_another_load_waits(path, storage):
     await round_trip(storage, HandoffAgentUserRequest(AgentResponse()))
     program = """
-import asyncio, sys
+import asyncio, sys, threading
 from casstore.agent_framework import CasstoreCheckpointStorage
 assert "agent_framework_orchestrations" not in sys.modules
-async def load(storage):
-    return await asyncio.gather(*(storage.load("c1") for _ in range(4)))
-print(asyncio.run(load(CasstoreCheckpointStorage(sys.argv[1]))))
+storage = CasstoreCheckpointStorage(sys.argv[1])
+
+def load():
+    print(asyncio.run(storage.load("c1")).state)
+
+def load_during_the_import(event, arguments):
+    if event == "exec" and arguments[0].co_filename.endswith("_handoff.py"):
+        other.start()
+        other.join(0.2)
+
+other = threading.Thread(target=load)
+sys.addaudithook(load_during_the_import)
+load()
+other.join()
 """
     child = python("-c", program, path)
-    assert child.stdout.count("HandoffAgentUserRequest(") == 4, child.stderr
+    assert child.stdout.count("HandoffAgentUserRequest(") == 2, child.stderr
