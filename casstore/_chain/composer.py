@@ -17,12 +17,14 @@ from .pieces import Field, Inline, Located
 from .placing import MAX_RECORD_PIECES, Placer, copied_bytes, is_worn
 from .segment import Segment
 from .shelf import Shelf
-from .tail import Tail
+from .tail import FindShared, Tail
 
 _INLINE_BYTES = 512  # up to here, the compressor finds a field's changes faster than we would
 _MANY_FIELDS = 2048  # every full manifest repeats the inline ones, so with many, few are inline
 _INLINE_BYTES_WITH_MANY_FIELDS = 32
 _MEMORY_PER_FIELD = 400
+_PACK_FROM_ROWS = 7  # so that a chat of many short turns is not packed after each
+_PACK_LEVEL = 6
 
 
 class Composer:
@@ -74,15 +76,15 @@ class Composer:
         self, position: int, time: int, note: bytes, values: Mapping[str, Buffer], sink: ChunkSink
     ) -> bytes:
         placer = self._begin(sink)
-        fields = {
-            name: _new_field(placer, name, value, None, _INLINE_BYTES)
-            for name, value in zip(map(utf8, values), values.values(), strict=True)
-        }
+        fields = [
+            _new_field(placer, utf8(name), value, None, _INLINE_BYTES)
+            for name, value in values.items()
+        ]
         literal = placer.finish()
-        entry_id = record_id(position, time, b"", note, [field.line for field in fields.values()])
-        listed = [self._listed(field) for field in fields.values()]
+        entry_id = record_id(position, time, b"", note, [field.line for field in fields])
+        listed = list(map(self._listed, fields))
         self.tail.append(Record(position, time, entry_id, None, note, listed, None, literal))
-        for field in fields.values():
+        for field in fields:
             if type(field) is Located:
                 self._shelf.add(field)
         return entry_id
@@ -148,9 +150,15 @@ class Composer:
         """The rows to add, and the position from which stored rows must go first."""
         rows, self._closed = self._closed, []
         if whole and self.tail.records:
-            rows.append(self.tail.whole_row(self._level))
+            rows.append(self.tail.whole_row(max(self._level, _PACK_LEVEL)))
         cut = rows[0].position if rows else None
         return cut, rows if whole else [*rows, self.tail.next_row()]
+
+    def take_packed_rows(self, find: FindShared, sink: ChunkSink) -> tuple[int | None, list[Row]]:
+        """For a run that is about to rest: a row for each commit takes half as much room again."""
+        if whole := self.tail.rows >= _PACK_FROM_ROWS:
+            self.tail.share(find, sink)
+        return self.take_rows(whole=whole)
 
     def _begin(self, sink: ChunkSink) -> Placer:
         tail = self.tail

@@ -87,8 +87,6 @@ def extend(
 def find_matches(old: Buffer, old_start: int, value: Buffer, start: int) -> list[Match]:
     """Matches between `old[old_start:]` and `value[start:]`, in order and apart in `value`."""
     new, old_size = memoryview(value), len(old) - old_start
-    if value.startswith(memoryview(old)[old_start:], start):
-        return [Match(start, old_start, old_size)] if old_size else []
     limit = min(old_size, len(new) - start)
     prefix = common_prefix(old, old_start, new, start, limit)
     suffix = common_suffix(old, len(old), new, len(new), limit - prefix)

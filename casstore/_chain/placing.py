@@ -17,7 +17,7 @@ MAX_RECORD_PIECES = 1 << 18  # keeps a record well under its limit in bytes
 _CHUNK_FROM_BYTES = 16 << 10  # below this, new bytes compress better beside their neighbours
 _FIRST_CHUNK_FROM_BYTES = 4 << 10  # a run's first step tends to be a prompt that others share
 _MAX_LITERAL_BYTES = 64 << 10
-_KEEP_HASHER_FROM_BYTES = 16 << 10
+_KEEP_HASHER_FROM_BYTES = 4 << 10
 
 
 class Placer:
@@ -41,29 +41,46 @@ class Placer:
 
     def place(self, name: bytes, value: Buffer, base: Located | None) -> Located:
         skip, view = header_length(value), memoryview(value)
-        matches: list[Match] = []
-        parts: list[Part] = []
-        if base is not None and base.value is not None:
+        hasher, hashed = None, skip
+        if base is None or base.value is None:
+            pieces, base = self._place_new(value, skip, len(value), base), None
+        elif value.startswith(body := memoryview(base.value)[len(base.line[1]) :], skip):
+            # An append, which is most edits.
+            pieces = [
+                (None, 0, len(body)),
+                *self._place_new(value, skip + len(body), len(value), base),
+            ]
+            if base.hasher:
+                hasher, hashed, base.hasher = base.hasher, skip + len(body), None
+        else:
             matches = find_matches(base.value, len(base.line[1]), value, skip)
             parts = self._affordable(_copies(base, matches), len(value))
-        for start, end in list(gaps([match for match, _ in parts], skip, len(value))):
-            others = (f for f in self._current.values() if type(f) is Located and f is not base)
-            shared = self._affordable(self._shelf.find(value, start, end, others), end - start)
-            parts += shared
-            for at, until in gaps([match for match, _ in shared], start, end):
-                parts.append((Match(at, 0, until - at), self._store(view[at:until])))
-        parts.sort()
+            for start, end in list(gaps([match for match, _ in parts], skip, len(value))):
+                parts.append(
+                    (Match(start, 0, end - start), self._place_new(value, start, end, base))
+                )
+            pieces, base = _in_order(parts), base if matches else None
 
-        hasher = self._hash(view, skip, base, matches)
-        line = name, bytes(view[:skip]), hasher.digest(DIGEST_BYTES)
-        field = Located(
-            line, [piece for _, part in parts for piece in part], base if matches else None
-        )
+        hasher = hasher.update(view[hashed:]) if hasher else blake3(view[skip:])
+        field = Located((name, bytes(view[:skip]), hasher.digest(DIGEST_BYTES)), pieces, base)
         field.value = value
         if len(value) >= _KEEP_HASHER_FROM_BYTES:
             field.hasher = hasher
         self._placed.append(field)
         return field
+
+    def _place_new(self, value: Buffer, start: int, end: int, base: Located | None) -> list[Piece]:
+        """A stretch that the field's previous value, `base`, does not hold."""
+        view = memoryview(value)
+        others = (f for f in self._current.values() if type(f) is Located and f is not base)
+        shared = self._shelf.find(value, start, end, others)
+        if not (shared and self._affordable(shared, end - start)):
+            return self._store(view[start:end]) if start < end else []
+        stored = [
+            (Match(at, 0, until - at), self._store(view[at:until]))
+            for at, until in gaps([match for match, _ in shared], start, end)
+        ]
+        return _in_order(shared + stored)
 
     def _affordable(self, parts: list[Part], size: int) -> list[Part]:
         """Nothing, if `size` bytes are better stored anew than described by these."""
@@ -72,15 +89,6 @@ class Placer:
             return []
         self._pieces_left -= count + len(parts)  # each part can also open a gap
         return parts
-
-    @staticmethod
-    def _hash(value: memoryview, skip: int, base: Located | None, matches: list[Match]) -> blake3:
-        if matches and base and base.hasher and base.value:
-            base_skip = len(base.line[1])
-            if matches[0] == (skip, base_skip, len(base.value) - base_skip):
-                hasher, base.hasher = base.hasher, None
-                return hasher.update(value[skip + matches[0].length :])
-        return blake3(value[skip:])
 
     def _store(self, data: memoryview) -> list[Piece]:
         if len(data) >= self._chunk_from:
@@ -96,6 +104,10 @@ class Placer:
         for field in self._placed:
             field.own[:] = layout.substitute(field.own, self._index)
         return b""
+
+
+def _in_order(parts: list[Part]) -> list[Piece]:
+    return [piece for _, part in sorted(parts) for piece in part]
 
 
 def _copies(base: Located, matches: list[Match]) -> list[Part]:

@@ -62,7 +62,10 @@ class Segment:
         self.previous = 0  # the position of the record before this segment
         self.records: list[Record] = []
         self.table: list[bytes] = []
+        self.sources: list[bytes] = []
         self.stream = bytearray()
+        self.rows = len(stored)
+        self.shared = b""  # the content of the chunk that it is compressed against, if any
         self.damage: Corrupt | None = None
         blocks: list[Block] = []
         try:
@@ -103,9 +106,13 @@ class Segment:
             shared = chunks[-1:] if mode & rows.SHARES else ()
             if mode & rows.IN_CHUNKS:
                 payload = _spilled_frame(payload, chunks, shared, source)
-            dictionary = bytes(source.chunk(shared[0])) if shared else rows.recent_part(self.stream)
+            if shared:
+                self.shared = bytes(source.chunk(shared[0]))
+            dictionary = self.shared if shared else rows.recent_part(self.stream)
             self.stream += rows.decompress(payload, sum(block.size for block in frame), dictionary)
-        self.table = [address for row in stored[: len(blocks)] for address in row.chunks]
+        for row, block in zip(stored, blocks, strict=False):
+            self.table += row.chunks
+            self.sources += row.chunks[:-1] if block.mode & rows.SHARES else row.chunks
         self.records = decode_records(self.stream, sum(block.records for block in blocks))
         order = [record.position for record in self.records]
         last = stored[len(blocks) - 1].position + blocks[-1].span
@@ -145,7 +152,7 @@ class Segment:
             elif len(field) == 1:
                 del fields[name]
             else:
-                fields[name] = Located.stored(field, self.table, fields.get(name))
+                fields[name] = Located.stored(field, self.sources, fields.get(name))
         return fields if record.order is None else {name: fields[name] for name in record.order}
 
     def _checked(self, record: Record, parent: bytes, fields: dict[bytes, Field]) -> Manifest:

@@ -1,10 +1,10 @@
 """A run's open segment, as its writer holds it, and the rows that store it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from .._errors import Unserializable
 from .._format import positions, rows
-from .._format.chunks import FAST_LEVEL
+from .._format.chunks import FAST_LEVEL, chunk_id
 from .._format.records import MAX_RECORD_BYTES, Piece, Record, chunks_used, encode_record
 from .._format.rows import Block, Row, Summary
 from .chunk_io import ChunkSink
@@ -21,6 +21,8 @@ _SHARED_CHUNK_BYTES = 512 << 10
 _MAX_PAYLOAD_BYTES = 32 << 10  # gc, fork and copy hold a run's rows in memory, but not its chunks
 _GATHERED = -1  # stands for the gathered bytes until they are cut into chunks
 
+FindShared = Callable[[bytearray], bytes]  # the part of some records that other runs have too
+
 
 class Tail:
     def __init__(self, previous_segment: int, previous: int) -> None:
@@ -29,7 +31,9 @@ class Tail:
         self.records: list[Record] = []
         self.table: dict[bytes, int] = {}
         self.has_step = False
+        self.rows = 0
         self._stream = bytearray()
+        self._shared = b""
         self._compressor: rows.Stream | None = None
         self._work_left: float = _MAX_RECORDS
         self._max_bytes = _MAX_BYTES
@@ -40,12 +44,14 @@ class Tail:
         """With `stop`, only the records up to it stay, and the segment's rows are written anew."""
         tail = cls(segment.summary.previous, segment.previous)
         records = [r for r in segment.records if stop is None or r.position <= stop]
-        table = segment.table if stop is None else segment.table[: chunks_used(records)]
+        table = segment.sources if stop is None else segment.sources[: chunks_used(records)]
         tail.table = {address: index for index, address in enumerate(table)}
         for record in records:
             tail.append(record)
+        if len(records) == len(segment.records) and not segment.summary.closed:
+            tail._shared = segment.shared  # else it might keep the bytes of a dropped record
         if stop is None:
-            tail._stream = segment.stream
+            tail.rows, tail._stream = segment.rows, segment.stream
             tail._stored = len(records), len(segment.stream), len(table)
         return tail
 
@@ -63,7 +69,8 @@ class Tail:
 
     @property
     def memory(self) -> int:
-        return 3 * len(self._stream) + 2048 + (rows.STREAM_MEMORY_BYTES if self._compressor else 0)
+        compressor = rows.STREAM_MEMORY_BYTES if self._compressor else 0
+        return 3 * len(self._stream) + len(self._shared) + 2048 + compressor
 
     def append(self, record: Record) -> None:
         encoded = encode_record(record)
@@ -75,16 +82,15 @@ class Tail:
         self.records.append(record)
         self._stream += encoded
         located = [field[3] for field in record.fields if len(field) == 4]
+        piece_work = sum(map(len, located)) // (3 * _PIECES_PER_RECORD)
         if self.has_step or not positions.is_step(record.position):
-            self._work_left -= 1 + sum(map(len, located)) // (3 * _PIECES_PER_RECORD)
+            self._work_left -= 1 + piece_work
         else:
             # The full manifest. A large one buys a longer segment, so that few are written.
             self.has_step = True
             size = sum(sum(flat[2::3]) for flat in located)
-            self._work_left += min(size // _BYTES_PER_EXTRA_RECORD, 4 * _MAX_RECORDS) + len(
-                record.fields
-            )
-            self._work_left += sum(map(len, located)) // (3 * _PIECES_PER_RECORD)
+            extra_records = min(size // _BYTES_PER_EXTRA_RECORD, 4 * _MAX_RECORDS)
+            self._work_left += extra_records + len(record.fields) + piece_work
             self._max_bytes += len(encoded) - len(record.literal)
 
     def next_row(self) -> Row:
@@ -95,15 +101,28 @@ class Tail:
             mode, self._compressor = rows.STARTS, rows.Stream(self._stream[:offset])
         payload = self._compressor.compress(self._stream[offset:])
         self._stored = len(self.records), len(self._stream), len(self.table)
+        self.rows += 1
         new_chunks = list(self.table)[chunks:] if chunks < len(self.table) else ()
         summary = None if first else Summary(self.previous_segment)
         return self._row(first, offset, summary, new_chunks, mode, payload)
 
+    def share(self, find: FindShared, sink: ChunkSink) -> None:
+        """Compress the segment's whole rows against a chunk of what `find` picks from it."""
+        if not self._shared:
+            self._shared = find(self._stream)
+        if self._shared:
+            sink.add(memoryview(self._shared))
+
     def whole_row(self, level: int) -> Row:
         """Stores the whole segment, which stays open."""
-        payload = rows.compress_whole(self._stream, b"", level)
+        payload = rows.compress_whole(self._stream, self._shared, level)
+        self._stored = len(self.records), len(self._stream), len(self.table)
+        self.rows, self._compressor = 1, None
+        mode, shared = (
+            (rows.SHARES, [chunk_id(self._shared)]) if self._shared else (rows.STARTS, [])
+        )
         summary = Summary(self.previous_segment)
-        return self._row(0, 0, summary, list(self.table), rows.STARTS, payload)
+        return self._row(0, 0, summary, [*self.table, *shared], mode, payload)
 
     def close(self, live: Iterable[Located], sink: ChunkSink, level: int = FAST_LEVEL) -> Row:
         """Stores the whole segment, and moves the `live` fields' inline bytes into a chunk.

@@ -3,19 +3,20 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._errors import ContractViolation, Corrupt, Error, NotFound, StorageError
 from .._format import positions
 from .._format.heads import Head, encode_head
+from .._format.rows import Row
 from ..backends import Backend, Change, Conflict
 from .chunk_io import ChunkSink, ChunkSource
 from .composer import Composer
 from .matching import Buffer
 from .reader import Reader
+from .tail import FindShared
 
 CACHE_BYTES = 128 << 20
 OPTIMISTIC_ATTEMPTS = 2
@@ -43,6 +44,7 @@ class Append(NamedTuple):
     edit: Callable[[Head | None], Head]
     drafts: Sequence[Draft] = ()
     cache: bool = True  # more writes to this run are likely
+    pack: FindShared | None = None  # given if the run is likely to rest after this commit
 
 
 class Written(NamedTuple):
@@ -77,19 +79,24 @@ class Writer:
 
     def _start(self) -> None:
         self._pid = os.getpid()
-        self._turn = threading.Condition()
+        self._mutex = threading.Lock()
+        self._turn_ended = threading.Condition(self._mutex)
+        self._waiting = 0
         self._busy: set[bytes] = set()
         self._known: dict[bytes, _Known] = {}  # least recently written first
         self.memory = 0
 
     def write(self, *appends: Append) -> list[Written]:
         """Commit atomically, and return where the first append's drafts went."""
-        with self._turn_on([append.key for append in appends]) as known:
+        keys = [append.key for append in appends]
+        known = self._begin_turn(keys)
+        try:
             for attempt in range(MAX_ATTEMPTS):
                 was_cached = bool(known)
-                optimistic = attempt < OPTIMISTIC_ATTEMPTS
                 try:
-                    with nullcontext() if optimistic else self._backend.exclusive(appends[0].key):
+                    if attempt < OPTIMISTIC_ATTEMPTS:
+                        return self._attempt(appends, known)
+                    with self._backend.exclusive(keys[0]):
                         return self._attempt(appends, known)
                 except BaseException as error:
                     known.clear()
@@ -99,11 +106,13 @@ class Writer:
                         isinstance(error, StorageError) or not is_stale
                     ):
                         raise
+        finally:
+            self._end_turn(keys, known)
         raise StorageError("a commit kept conflicting with other writers")
 
     def forget(self, key: bytes | None = None) -> None:
         """Make the next write read the run again, so that it builds on no damaged bytes."""
-        with self._own_turn():
+        with self._own_mutex():
             for forgotten in list(self._known) if key is None else [key]:
                 self._take(forgotten)
 
@@ -119,8 +128,13 @@ class Writer:
             for draft in append.drafts:
                 head, place = self._compose(append.key, run, head, draft, sink)
                 places.append(place)
-            cut, rows = run.composer.take_rows() if run.composer and places else (None, [])
-            run.head = head = head if places else head._replace(updated=now())
+            if not (run.composer and places):
+                head, cut, rows = head._replace(updated=now()), None, list[Row]()
+            elif append.pack:
+                cut, rows = run.composer.take_packed_rows(append.pack, sink)
+            else:
+                cut, rows = run.composer.take_rows()
+            run.head = head
             stored = encode_head(append.key, head)
             changes.append(Change(append.key, run.stored_head, stored, rows, cut, head.latest))
             run.stored_head = stored
@@ -185,28 +199,28 @@ class Writer:
         )
         return head, written
 
-    def _own_turn(self) -> threading.Condition:
+    def _own_mutex(self) -> threading.Lock:
         if self._pid != os.getpid():
             self._start()  # the parent's threads, and what they held, are not in this child
-        return self._turn
+        return self._mutex
 
-    @contextmanager
-    def _turn_on(self, keys: list[bytes]) -> Iterator[dict[bytes, _Known]]:
+    def _begin_turn(self, keys: list[bytes]) -> dict[bytes, _Known]:
         """Threads take turns on a run, which spares them conflicts with one another."""
-        turn = self._own_turn()
-        with turn:
+        with self._own_mutex():
             while not self._busy.isdisjoint(keys):
-                turn.wait()
+                self._waiting += 1
+                self._turn_ended.wait()
             self._busy.update(keys)
-            known = {key: run for key in keys if (run := self._take(key))}
-        try:
-            yield known
-        finally:
-            with turn:
-                self._busy.difference_update(keys)
-                turn.notify_all()
-                for key, run in known.items():
-                    self._remember(key, run)
+            return {key: run for key in keys if (run := self._take(key))}
+
+    def _end_turn(self, keys: list[bytes], known: dict[bytes, _Known]) -> None:
+        with self._mutex:
+            self._busy.difference_update(keys)
+            if self._waiting:
+                self._waiting = 0
+                self._turn_ended.notify_all()
+            for key, run in known.items():
+                self._remember(key, run)
 
     def _take(self, key: bytes) -> _Known | None:
         run = self._known.pop(key, None)

@@ -36,6 +36,8 @@ class Screen:
 
     def encode(self, name: str, value: Any) -> bytes | None:
         """`value` is `Serialized` or a tree. None if it is dropped."""
+        if self._root.idle and type(value) is Serialized and value.is_plain:
+            return value.data
         shape, cursor = layout.rules_for(self._root, self._note, name)
         channel = layout.channel_of(self._note, name)
         path = (channel,)

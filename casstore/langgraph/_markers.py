@@ -18,8 +18,6 @@ SECRET_TYPES = [(cls.__module__, cls.__name__) for cls in _CLASSES]
 
 def mark_secret_subclasses(field: Serialized) -> Serialized:
     """The guard knows only the classes above, so it is told which others are secrets."""
-    if field.is_plain:
-        return field
     names = [name for cls in _CLASSES for name in _subclass_names(cls)]
     if not any(pack(module) + pack(name) in field.data for module, name in names):
         return field

@@ -4,7 +4,7 @@ It dumps every message of a conversation at every step, which costs more than al
 save. Nodes edit messages in place, so they are recognised by their content, never by identity.
 """
 
-from contextlib import suppress
+from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from ._codec import MSGPACK, to_field
 
 _GENERATION_BYTES = 32 << 20  # two generations are kept
 _OVERHEAD_BYTES = 200
-_LONG_FROM = 32  # messages
+_LONG_FROM = 4  # messages
 
 _fields = attrgetter("__dict__", "__pydantic_extra__")
 # With no hook to pass them to, these types make the dump fail, so only plain data is cached.
@@ -30,6 +30,8 @@ _PLAIN_ONLY = (
     | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
+
+_PLAIN_TYPES = frozenset({dict, str, int, float, bool, type(None)})
 
 _Fingerprint = tuple[type, bytes | None]  # None is never cached
 
@@ -55,17 +57,22 @@ class MessageCache:
     def __init__(self) -> None:
         self._recent: dict[_Fingerprint, bytes] = {}
         self._older: dict[_Fingerprint, bytes] = {}
-        self._conversations: dict[_Fingerprint, _Conversation] = {}  # by their first message
+        self._conversations: dict[str, _Conversation] = {}  # by their first message's id
         self._recent_bytes = 0
 
     def dump(self, serde: SerializerProtocol, value: Any) -> Serialized:
         """Exactly the bytes that the serializer gives for `value`."""
-        if type(value) is list and type(serde) is JsonPlusSerializer:
-            messages = value.copy()
-            classes = list(map(type, messages))
-            if all(map(_is_stock_message, set(classes))):
-                with suppress(_NotMsgpack):
-                    return self._dump_list(serde, messages, classes)
+        if type(serde) is JsonPlusSerializer:
+            if type(value) is list:
+                messages = value.copy()
+                classes = list(map(type, messages))
+                if all(map(_is_stock_message, set(classes))):
+                    try:
+                        return self._dump_list(serde, messages, classes)
+                    except _NotMsgpack:
+                        pass
+            elif type(value) in _PLAIN_TYPES and (data := _plain(value)):
+                return Serialized(data, True)
         return to_field(*serde.dumps_typed(value))
 
     def _dump_list(
@@ -80,7 +87,7 @@ class MessageCache:
             parts, is_plain = self._parts(serde, messages, _fingerprints(messages))
             return Serialized(b"".join([header, *parts]), is_plain)
 
-        [first] = _fingerprints(messages[:1])
+        first = str(messages[0].id)
         start = known = self._conversations.get(first, _NOTHING)
         is_continued = classes[: len(known.classes)] == known.classes
         if not (is_continued and fields.startswith(known.fields, len(header))):
@@ -124,6 +131,7 @@ class MessageCache:
             self._recent_bytes += size
 
 
+@cache
 def _is_stock_message(cls: type) -> bool:
     """A subclass may dump more than its fields."""
     return issubclass(cls, BaseMessage) and cls.__module__.startswith("langchain_core.messages.")

@@ -22,6 +22,7 @@ NO_TRANSCRIPTS = (
     " stores each message once"
 )
 
+_TRANSCRIPT_TYPES = (_TranscriptWrite, _TranscriptRef)
 _TRIGGERS = ("branch:", "join:", "__start__", "__pregel_tasks")
 _COUNTERS = "counters_since_delta_snapshot"
 _CHECKPOINT_KEYS = {"v", "id", "ts", "channel_versions", "versions_seen", "updated_channels"}
@@ -46,21 +47,24 @@ def checkpoint_record(
     for name, value in list(channels.items()):
         if name in layout.OWN_FIELDS:
             raise InvalidInput(f"casstore reserves the name {name!r}; rename the channel")
-        if isinstance(value, _TranscriptWrite | _TranscriptRef):
+        if isinstance(value, _TRANSCRIPT_TYPES):
             raise Unserializable(f"cannot store {name!r}: {NO_TRANSCRIPTS}")
         fields[name] = dump(value)
 
     # What may hold the user's data goes in fields of its own, where the contract sees it.
-    parts: dict[str, dict[str, Any]] = {name: {} for name in layout.OWN_FIELDS}
-    for key, value in list(checkpoint.items()):
-        if key != "channel_values":
-            is_plain = key in _CHECKPOINT_KEYS or (isinstance(value, list | dict) and not value)
+    own, progress = dict(checkpoint), dict(metadata)
+    own.pop("channel_values", None)
+    parts = {layout.CHECKPOINT: own, layout.PROGRESS: progress}
+    for key in [key for key in own if key not in _CHECKPOINT_KEYS]:
+        if not isinstance(own[key], list | dict) or own[key]:
             other = layout.SENDS if key == "pending_sends" else layout.EXTRAS
-            parts[layout.CHECKPOINT if is_plain else other][key] = value
-    for key, value in list(metadata.items()):
+            parts.setdefault(other, {})[key] = own.pop(key)
+    for key in [key for key in progress if key not in _PROGRESS_KEYS]:
         other = layout.METADATA_WRITES if key == "writes" else layout.METADATA
-        parts[layout.PROGRESS if key in _PROGRESS_KEYS else other][key] = value
-    fields.update({name: dump(part) for name, part in parts.items() if part})
+        parts.setdefault(other, {})[key] = progress.pop(key)
+    for name, part in parts.items():
+        if part:
+            fields[name] = dump(part)
 
     note = _note(lane, checkpoint["id"])
     if parent:

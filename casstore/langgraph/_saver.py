@@ -1,8 +1,7 @@
 """The checkpointer."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -35,7 +34,6 @@ from ._commits import Batch, Commits
 from ._listing import list_checkpoints
 from ._markers import SECRET_TYPES, mark_secret_subclasses
 from ._messages import MessageCache
-from ._packing import pack_rows
 from ._records import thread_name
 from ._thread import config_of, open_thread
 
@@ -64,8 +62,9 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        _, finish = self._checkpoint(config, checkpoint, metadata)
-        return finish()
+        batch, saved = self._checkpoint(config, checkpoint, metadata)
+        self._commits.flush(batch)
+        return saved
 
     def put_writes(
         self,
@@ -76,7 +75,7 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
     ) -> None:
         if writes:
             batch = self._writes(config, writes, task_id, task_path)
-            time.sleep(0)  # lets the checkpoint that follows, on another thread, join this commit
+            self._commits.linger(batch)
             self._commits.flush(batch)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -148,8 +147,9 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        name, finish = self._checkpoint(config, checkpoint, metadata)
-        return await self._engine.in_order(heads.run_key(name), finish)
+        batch, saved = self._checkpoint(config, checkpoint, metadata)
+        await self._aflush(batch)
+        return saved
 
     async def aput_writes(
         self,
@@ -159,9 +159,7 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         if writes:
-            batch = self._writes(config, writes, task_id, task_path)
-            flush = partial(self._commits.flush, batch)
-            await self._engine.in_order(heads.run_key(batch.name), flush)
+            await self._aflush(self._writes(config, writes, task_id, task_path))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await asyncio.to_thread(self.get_tuple, config)
@@ -217,44 +215,36 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
     async def __aexit__(self, *exc_info: object) -> None:
         await asyncio.to_thread(self.close)
 
+    async def _aflush(self, batch: Batch) -> None:
+        await self._engine.in_order(heads.run_key(batch.name), partial(self._commits.flush, batch))
+
     def _dump(self, value: Any) -> Serialized:
-        return mark_secret_subclasses(self._messages.dump(self.serde, value))
+        field = self._messages.dump(self.serde, value)
+        return field if field.is_plain else mark_secret_subclasses(field)
 
     def _checkpoint(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
-    ) -> tuple[str, Callable[[], RunnableConfig]]:
-        """Encode it now, and return the thread's name and what commits it."""
+    ) -> tuple[Batch, RunnableConfig]:
+        """Encode it now, and return the batch that it is in, and its address."""
         thread_id, lane = _address(config)
         metadata = get_checkpoint_metadata(config, metadata)
         parent = get_checkpoint_id(config)
         record = _records.checkpoint_record(lane, parent, checkpoint, metadata, self._dump)
-        saved, is_final = (
-            config_of(thread_id, lane, checkpoint["id"]),
-            _records.is_final(lane, checkpoint),
-        )
-        batch = self._add(thread_id, *record)
-
-        def finish() -> RunnableConfig:
-            self._commits.flush(batch)
-            if is_final:
-                pack_rows(self._engine, batch.name)
-            return saved
-
-        return batch.name, finish
+        draft, is_final = _records.draft(self._engine, *record), _records.is_final(lane, checkpoint)
+        batch = self._commits.add(thread_name(thread_id), draft, is_final=is_final)
+        return batch, config_of(thread_id, lane, checkpoint["id"])
 
     def _writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
     ) -> Batch:
         thread_id, lane = _address(config)
-        dumped = (
+        dumped = [
             (WRITES_IDX_MAP.get(channel, index), channel, self._dump(value))
             for index, (channel, value) in enumerate(writes)
-        )
+        ]
         key = config["configurable"]["checkpoint_id"]
-        return self._add(thread_id, *_records.writes_record(lane, key, task_id, path, dumped))
-
-    def _add(self, thread_id: Any, fields: _records.Fields, note: dict[str, Any]) -> Batch:
-        return self._commits.add(thread_name(thread_id), _records.draft(self._engine, fields, note))
+        record = _records.writes_record(lane, key, task_id, path, dumped)
+        return self._commits.add(thread_name(thread_id), _records.draft(self._engine, *record))
 
 
 def _address(config: RunnableConfig) -> tuple[Any, str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import enum
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
@@ -52,6 +53,29 @@ def test_resting_threads_share_their_system_prompt(store, saver):
     assert latest(saver, "h")["messages"] == [SystemMessage(prompt, id="h")]
 
 
+def test_gc_keeps_the_prompt_shared_by_threads_that_went_on(store, saver):
+    prompt = noise(0, 12_000)
+    for name in "abcdefgh":
+        put(saver, "0", name, messages=[])
+        for key in "123456789":
+            put(saver, key, name, messages=[SystemMessage(prompt, id=name)])
+    store.gc()
+    assert store.stats().stored_bytes < 3 * len(prompt) / 2
+    assert latest(saver, "h")["messages"] == [SystemMessage(prompt, id="h")]
+
+
+def test_a_packed_thread_goes_on_in_a_new_process_and_can_be_copied(location, tmp_path):
+    history = [SystemMessage(noise(0, 3000))]
+    for number in range(20):
+        history.append(AIMessage(noise(number, 40_000 if number % 6 == 5 else 40)))
+        with CasstoreSaver(location) as saver:
+            put(saver, f"{number:02}", messages=history[: 2 + number if number else 0])
+    with casstore.open(location) as store, CasstoreSaver(tmp_path / "copy") as copy:
+        store.copy(copy.store)
+        assert copy.store.verify().ok
+        assert latest(copy)["messages"] == history
+
+
 def test_gc_erases_a_shared_prompt_with_the_last_step_that_holds_it(store, saver):
     put(saver, "00", messages=[SystemMessage(noise(0, 3000))])
     for number in range(1, 10):
@@ -71,12 +95,16 @@ def test_two_savers_take_turns_on_a_thread_that_gets_packed(location):
         assert first.store.verify().ok
 
 
+class Color(enum.StrEnum):
+    RED = "red"
+
+
 class Counting(AIMessage):
     def model_dump(self, **options):
         return super().model_dump(**options) | {"content": str(next(self._numbers))}
 
 
-@pytest.mark.parametrize(("count", "limit"), [(5, 1 << 20), (40, 1 << 20), (40, 3000)])
+@pytest.mark.parametrize(("count", "limit"), [(1, 1 << 20), (40, 1 << 20), (40, 3000)])
 def test_the_message_cache_always_gives_the_serializers_bytes(monkeypatch, count, limit):
     monkeypatch.setattr(_messages, "_GENERATION_BYTES", limit)
     cache, serde = _messages.MessageCache(), JsonPlusSerializer(pickle_fallback=True)
@@ -104,6 +132,29 @@ def test_the_message_cache_always_gives_the_serializers_bytes(monkeypatch, count
         for _ in range(2):
             assert cache.dump(serde, messages).data == to_field(*serde.dumps_typed(messages)).data
         assert sum(map(len, [*cache._recent.values(), *cache._older.values()])) < 2 * limit
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        None,
+        "text",
+        "\ud800",
+        1,
+        True,
+        -0.0,
+        {},
+        {"a": (1, b"b")},
+        {1: 2},
+        {"s": {1}},
+        {"e": Color.RED},
+    ],
+    ids=repr,
+)
+def test_plain_values_are_given_the_serializers_bytes(value):
+    serde = JsonPlusSerializer()
+    dumped = _messages.MessageCache().dump(serde, value)
+    assert dumped.data == to_field(*serde.dumps_typed(value)).data
 
 
 def test_the_message_cache_leaves_subclasses_to_the_serializer(saver):

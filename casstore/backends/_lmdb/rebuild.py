@@ -87,10 +87,14 @@ class Rebuild:
             runs.update(_run_number(*item) for item in batch)
             self._put(batch, append=True)
         self._put([(STAMP, self._directory.read(lambda txn: txn.get(STAMP, b"")))], append=True)
+        last = b""
         for table in (SUMMARIES, ROWS):
             for batch in self._old(table):
                 kept = [item for item in batch if item[0][1 : 1 + RUN_NUMBER_BYTES] in runs]
-                self._put(kept, append=True)
+                # A row that was split here may since have been replaced by one in parts.
+                parts = [part for item in kept for part in tables.in_parts(*item) if part[0] > last]
+                self._put(parts, append=True)
+                last = parts[-1][0] if parts else last
 
     def _catch_up(self) -> int:
         """Bring the copy up to date, and return how many heads it has."""

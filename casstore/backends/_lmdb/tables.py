@@ -178,11 +178,11 @@ def apply(txn: Transaction, changes: Iterable[Change], chunks: Mapping[bytes, by
         place = run + change.bookmark.to_bytes(8)
         txn.put(key, _checksum(key) + _checksum(place) + place + change.head)
         for row in change.rows:
-            _put_row(txn, run, row)
+            _put_row(txn, run, row, replaces=cut is not None)
     write_stamp(txn, next_run, heads)
 
 
-def _put_row(txn: Transaction, run: bytes, row: Row) -> None:
+def _put_row(txn: Transaction, run: bytes, row: Row, *, replaces: bool) -> None:
     if row.chunks:
         cursor = txn.cursor()
         if not all(cursor.set_key(CHUNKS + address) for address in row.chunks):
@@ -190,20 +190,26 @@ def _put_row(txn: Transaction, run: bytes, row: Row) -> None:
     where = run + row.position.to_bytes(8)
     if row.summary is not None:
         txn.put(SUMMARIES + where, row.summary)
-    for suffix, value in _parts(_join_row(row), len(row.data)):
+    key, value = ROWS + where, _join_row(row)
+    # Deleting leaves thin leaves behind, in which a long remainder takes more than its own page.
+    is_whole = replaces and (len(value) + _PAGE_HEADER_BYTES) % _PAGE_BYTES > 2 * _PART_BYTES
+    for part in [(key, value)] if is_whole else in_parts(key, value):
         # Appending leaves fuller pages, and is refused unless the key is the last of all.
-        if not txn.put(ROWS + where + suffix, value, append=True):
-            txn.put(ROWS + where + suffix, value)
+        if not txn.put(*part, append=True):
+            txn.put(*part)
 
 
-def _parts(value: bytes, data_size: int) -> list[tuple[bytes, bytes]]:
-    """A large value takes whole pages, so what would leave one half empty goes into leaves."""
+def in_parts(key: bytes, value: bytes) -> list[tuple[bytes, bytes]]:
+    """A large row takes whole pages, so what would leave one half empty goes into leaves."""
+    if len(value) <= _LEAF_VALUE_BYTES or not key.startswith(ROWS):
+        return [(key, value)]
     pages = (len(value) + _PAGE_HEADER_BYTES) // _PAGE_BYTES
     first = pages * _PAGE_BYTES - _PAGE_HEADER_BYTES if pages else _PART_BYTES
-    if len(value) <= _LEAF_VALUE_BYTES or first < len(value) - data_size:
-        return [(b"", value)]  # the list of chunks is never split
+    if first < len(value) - len(_split_row(value)[1]):
+        return [(key, value)]  # the list of chunks is never split
     rest = enumerate(range(first, len(value), _PART_BYTES))
-    return [(b"", value[:first]), *((bytes([n]), value[at : at + _PART_BYTES]) for n, at in rest)]
+    further = [(key + bytes([n]), value[at : at + _PART_BYTES]) for n, at in rest]
+    return [(key, value[:first]), *further]
 
 
 def _delete_rows(txn: Transaction, run: bytes, cut: int) -> None:
