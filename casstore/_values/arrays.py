@@ -4,6 +4,7 @@ import ast
 import math
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import ormsgpack
@@ -17,24 +18,33 @@ from .tree import Encoded, Tagged, expect
 _MAX_DESCRIPTION_BYTES = 0xFFFF
 _MAX_EMPTY_ITEMS = 1 << 16  # items of no size take no stored bytes, but time to copy
 
+_literal = lru_cache(maxsize=64)(ast.literal_eval)  # not the dtype itself, whose names can change
 
-def lower_array(value: Any) -> Tagged | None:
+
+def array_lowering(cls: type) -> Callable[[Any], Tagged] | None:
     numpy = sys.modules.get("numpy")
-    if numpy is None:
+    if numpy is None or cls.__module__ != "numpy":
         return None
-    if isinstance(value, numpy.generic) and type(value).__module__ == "numpy":
-        array = numpy.asarray(value)
-        back = array[()]
-        if type(back) is not type(value) or (isinstance(value, str | bytes) and back != value):
-            raise Refusal(f"is a numpy.{type(value).__name__} that an array cannot hold exactly")
-        return Tagged(Tag.ARRAY_SCALAR, _dump(array))
-    if type(value) is not numpy.ndarray:
-        return None
-    if value.dtype.kind in "OT":
-        if value.dtype.kind == "T" and value.dtype != numpy.dtype("T"):
-            raise Refusal("is an array of strings with a custom missing value or coercion")
-        return Tagged(Tag.OBJECT_ARRAY, [[value.dtype.kind, *value.shape], list(value.flat)])
-    return Tagged(Tag.ARRAY, _dump(value))
+    if issubclass(cls, numpy.generic):
+        return _lower_scalar
+    return _lower_array if cls is numpy.ndarray else None
+
+
+def _lower_scalar(value: Any) -> Tagged:
+    array = _numpy().asarray(value)
+    back = array[()]
+    if type(back) is not type(value) or (isinstance(value, str | bytes) and back != value):
+        raise Refusal(f"is a numpy.{type(value).__name__} that an array cannot hold exactly")
+    return Tagged(Tag.ARRAY_SCALAR, _dump(array))
+
+
+def _lower_array(value: Any) -> Tagged:
+    kind = value.dtype.kind
+    if kind not in "OT":
+        return Tagged(Tag.ARRAY, _dump(value))
+    if kind == "T" and value.dtype != _numpy().dtype("T"):
+        raise Refusal("is an array of strings with a custom missing value or coercion")
+    return Tagged(Tag.OBJECT_ARRAY, [[kind, *value.shape], list(value.flat)])
 
 
 def _dump(array: Any) -> bytes:
@@ -45,7 +55,7 @@ def _dump(array: Any) -> bytes:
         raise Refusal(f"is an array of over {_MAX_EMPTY_ITEMS:,} items that have no size")
     is_portable = not (dtype.hasobject or dtype.metadata)
     described = _describe(dtype) if is_portable else ""
-    if not is_portable or _dtype(described) != dtype or _dtype(described).type is not dtype.type:
+    if not is_portable or (back := _dtype(described)) != dtype or back.type is not dtype.type:
         raise Refusal(f"is an array of {dtype}, which has no portable form")
     is_fortran = bool(array.flags.f_contiguous and not array.flags.c_contiguous)
     description = ormsgpack.packb([described, array.shape, is_fortran])
@@ -68,7 +78,7 @@ def _describe(dtype: Any) -> str:
 
 def _dtype(described: str) -> Any:
     try:
-        return _numpy().lib.format.descr_to_dtype(ast.literal_eval(described))
+        return _numpy().lib.format.descr_to_dtype(_literal(described))
     except (SyntaxError, MemoryError) as error:
         raise ValueError("not a dtype") from error
 

@@ -3,13 +3,15 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 from .._errors import InvalidInput, Unserializable
 from .._format.tags import Tag
+from .._limits import check_name
 from .naming import Refusal, class_name, find_class, name_of
-from .tree import SCALARS, Tagged, expect
+from .secret import Secret
+from .tree import SCALARS, Tagged, expect, is_stored_by_value
 
 T = TypeVar("T")
 
@@ -40,12 +42,14 @@ def register(
     """
     if not isinstance(cls, type):
         raise InvalidInput(f"register takes a class, not {type(cls).__name__}")
-    if cls in SCALARS or cls in (list, dict):
+    if cls in SCALARS or cls in (list, dict, Secret):
         raise InvalidInput(f"{cls.__name__} is stored natively, so it cannot be registered")
+    if name is not None:
+        check_name(name, "registered name")
     if encode is None and decode is None and is_plain_class(cls):  # type: ignore[arg-type]
         encode, decode = attributes_of, lambda attributes: with_attributes(cls, attributes)
-    if encode is None or decode is None:
-        raise InvalidInput(f"registering {cls.__qualname__} needs both encode and decode")
+    if not callable(encode) or not callable(decode):
+        raise InvalidInput(f"registering {cls.__qualname__} needs the functions encode and decode")
     registration = _Registration(name or name_of(cls), encode, decode)
     for other, earlier in list(_registered_classes.items()):
         if earlier.name == registration.name:  # its instances would come back as `cls`
@@ -54,34 +58,42 @@ def register(
     return cls
 
 
-def lower_registered(value: Any) -> Tagged | None:
-    registration = _registered_classes.get(type(value))
-    if registration is None:
+def registered_lowering(cls: type) -> Callable[[Any], Tagged] | None:
+    if cls not in _registered_classes:
         return None
-    return Tagged(Tag.REGISTERED, [registration.name, registration.encode(value)])
+    name, encode, _ = _registered_classes[cls]
+    return lambda value: Tagged(Tag.REGISTERED, [name, encode(value)])
 
 
-def lower_instance(value: Any) -> Tagged | None:
-    cls = type(value)
-    if isinstance(value, Enum):
-        return _lower_enum(value)
-    if is_plain_dataclass(cls):
-        return Tagged(Tag.DATACLASS, [class_name(cls), attributes_of(value)])
-    if _is_named_tuple(cls) and not getattr(value, "__dict__", None):
-        return Tagged(
-            Tag.NAMED_TUPLE, [class_name(cls), dict(zip(cls._fields, value, strict=True))]
-        )
-    return None
+def class_lowering(cls: type) -> Callable[[Any], Tagged] | None:
+    if issubclass(cls, Enum):
+        lower: Callable[[str, Any], Tagged] = _lower_enum
+    elif is_plain_dataclass(cls):
+        lower = _lower_dataclass
+    elif _is_named_tuple(cls):
+        lower = _lower_named_tuple
+    else:
+        return None
+    return partial(lower, class_name(cls))
 
 
-def _lower_enum(member: Enum) -> Tagged:
+def _lower_dataclass(name: str, value: Any) -> Tagged:
+    return Tagged(Tag.DATACLASS, [name, attributes_of(value)])
+
+
+def _lower_named_tuple(name: str, value: Any) -> Tagged:
+    if getattr(value, "__dict__", None):
+        raise Refusal(f"is a {type(value).__qualname__} with attributes besides its fields")
+    return Tagged(Tag.NAMED_TUPLE, [name, dict(zip(value._fields, value, strict=True))])
+
+
+def _lower_enum(name: str, member: Enum) -> Tagged:
+    if is_stored_by_value(member):
+        return Tagged(Tag.ENUM, [name, member._value_])
     cls = type(member)
-    if type(member._value_) in (str, int):
-        return Tagged(Tag.ENUM, [class_name(cls), member._value_])
-    # Another value may not be storable, or not equal to its own copy, so the name stands in.
     if cls.__members__.get(member._name_) is not member:
         raise Refusal(f"is a {cls.__qualname__} that is not one of its enum's members")
-    return Tagged(Tag.ENUM, [class_name(cls), member._name_, True])
+    return Tagged(Tag.ENUM, [name, member._name_, True])
 
 
 @lru_cache(maxsize=1024)
@@ -100,14 +112,14 @@ def _has_native_new(cls: type) -> bool:
 def attributes_of(value: Any) -> dict[str, Any]:
     attributes = dict(getattr(value, "__dict__", ()))
     attributes.pop("__orig_class__", None)  # typing's note that it was made as Box[int](...)
-    for name in _slots(type(value)):  # type: ignore[arg-type]
+    for name in slots_of(type(value)):  # type: ignore[arg-type]
         if hasattr(value, name):
             attributes[name] = getattr(value, name)
     return attributes
 
 
 @lru_cache(maxsize=1024)
-def _slots(cls: type) -> tuple[str, ...]:
+def slots_of(cls: type) -> tuple[str, ...]:
     return tuple(
         name
         for base in reversed(cls.__mro__)
@@ -120,7 +132,7 @@ def _slots(cls: type) -> tuple[str, ...]:
 def with_attributes(cls: type[T], attributes: dict[str, Any]) -> T:
     """An instance, made without running any code of its class."""
     value = object.__new__(cls)
-    slots = _slots(cls)  # type: ignore[arg-type]
+    slots = slots_of(cls)  # type: ignore[arg-type]
     for name, attribute in attributes.items():
         if name in slots:
             object.__setattr__(value, name, attribute)

@@ -1,6 +1,6 @@
 """Encodes a value at native speed, leaving to Python only what msgpack would change."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any
 
@@ -10,16 +10,24 @@ from .._errors import Error, MissingKey, Unserializable
 from .._format.framing import utf8
 from .._format.tags import PACKED_TAGS, Tag
 from .._limits import MAX_DEPTH, MAX_OBJECT_DEPTH, MAX_STATE_BYTES
-from .arrays import lower_array
-from .classes import lower_instance, lower_registered
-from .models import lower_model
+from .arrays import array_lowering
+from .classes import class_lowering, registered_lowering
+from .holes import HOLE, LeftOut
+from .models import model_lowering
 from .naming import Refusal
-from .standard import lower_standard
+from .size import is_plainly_oversized
+from .standard import standard_lowering
 from .tree import SCALARS, Path, Tagged, children, contents, is_secret, path_text
 
 Lower = Callable[[Any], Tagged | None]
-Packed = ormsgpack.Ext | ormsgpack.Fragment
 
+_LOWERINGS = (
+    registered_lowering,
+    standard_lowering,
+    model_lowering,
+    class_lowering,
+    array_lowering,
+)
 _PASS_THROUGH = (
     ormsgpack.OPT_PASSTHROUGH_BIG_INT
     | ormsgpack.OPT_PASSTHROUGH_DATACLASS
@@ -30,9 +38,12 @@ _PASS_THROUGH = (
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
 _TOO_DEEP = f"nests deeper than {MAX_DEPTH} levels, or {MAX_OBJECT_DEPTH} levels of objects"
+_TOO_LARGE = f"is larger than the limit of {MAX_STATE_BYTES:,} bytes"
 _NEEDS_KEY = "is a secret, and the store has no key; open it with key="
 _SHOWN_KEYS = 12
-_STRINGS = (str, bytes, bytearray)
+_SLICES = 16  # tried natively, to find the few items of a long container that need Python
+_CONSTANTS = frozenset({Tag.TIMEZONE, Tag.ZONE_INFO, Tag.ENUM})  # few, immutable and much repeated
+_SETS = frozenset({Tag.SET, Tag.FROZENSET})
 _NAMED_TAGS = frozenset({Tag.ENUM, Tag.NAMED_TUPLE, Tag.DATACLASS, Tag.PYDANTIC})
 
 
@@ -44,40 +55,36 @@ class Encoder:
     """
 
     def __init__(
-        self, seal: Callable[[bytes], Packed] | None = None, extra: Lower | None = None
+        self, seal: Callable[[bytes], ormsgpack.Fragment] | None = None, extra: Lower | None = None
     ) -> None:
         self._seal = seal
         self._extra = extra
         self._depth = self._slow_depth = 0
-        self._failure: BaseException | None = None
-        # Filled once a native attempt has failed, or each level would encode those below it twice.
-        self._encoded: dict[tuple[int, int], tuple[object, Packed]] | None = None
+        self._left_out = LeftOut()
+        self._hook = self._left_out.hook()
+        self._lowerings: dict[type, Lower] = {}
+        self._constants: dict[tuple[int, int], tuple[object, bytes]] = {}
         self._classes: dict[str, type] = {}
 
     def encode(self, value: Any, path: Path = ()) -> bytes:
         try:
-            if type(value) in _STRINGS and len(value) > MAX_STATE_BYTES:
-                raise Refusal(f"is longer than the limit of {MAX_STATE_BYTES:,} bytes")
+            if is_plainly_oversized(value):
+                raise Refusal(_TOO_LARGE)
             return self.pack(value)
         except (Refusal, RecursionError) as refusal:
-            where, problem = self._locate(value, path) or (path, _problem(refusal))
-            raise refused(where, problem) from refusal.__cause__
-        finally:
-            self._encoded = None
+            problem = _TOO_DEEP if isinstance(refusal, RecursionError) else str(refusal)
+            if problem != _TOO_LARGE:
+                path, problem = self._locate(value, path) or (path, problem)
+            raise refused(path, problem) from refusal.__cause__
 
     def lower(self, value: Any) -> Tagged:
         """One level of an object that msgpack has no type for."""
-        if type(value) is Tagged:
-            return value
+        cls = type(value)
+        if cls is Tagged:
+            return value  # type: ignore[no-any-return]
         try:
-            node = (
-                lower_registered(value)
-                or lower_standard(value)
-                or lower_model(value)
-                or lower_instance(value)
-                or lower_array(value)
-                or (self._extra and self._extra(value))
-            )
+            lower = self._lowerings.get(cls) or self._lowering(cls)
+            node = lower and lower(value)
         except (Refusal, Error, RecursionError):
             raise
         except Exception as error:
@@ -88,75 +95,99 @@ class Encoder:
             )
         if node.tag in _NAMED_TAGS:
             name = node.payload[0]
-            if self._classes.setdefault(name, type(value)) is not type(value):
+            if self._classes.setdefault(name, cls) is not cls:
                 raise Refusal(f"is of one of two different classes that are both named {name}")
         return node
 
+    def _lowering(self, cls: type) -> Lower | None:
+        lower = next(filter(None, (lowering(cls) for lowering in _LOWERINGS)), self._extra)
+        if lower:
+            self._lowerings[cls] = lower
+        return lower
+
     def pack(self, value: Any) -> bytes:
         """Like `encode`, but faster to call, and its refusals name no path."""
+        return self._pack_natively(value) or self._pack_in_parts(value)
+
+    def _pack_natively(self, value: Any) -> bytes | None:
+        """None if somewhere in `value` is a key that is not text, or text that is not UTF-8."""
         try:
-            return ormsgpack.packb(value, default=self._hook, option=_PASS_THROUGH)
+            data = ormsgpack.packb(value, self._hook, _PASS_THROUGH)
         except ormsgpack.MsgpackEncodeError as error:
-            failure, self._failure = self._failure, None
-            if failure is not None:
-                raise failure from failure.__cause__
-            if "Recursion" in str(error) or self._slow_depth >= MAX_DEPTH:
+            self._left_out.clear()
+            if "Recursion" in str(error):
                 raise Refusal(_TOO_DEEP) from None
-        if self._encoded is None:
-            self._encoded = {}
-        self._slow_depth += 1
-        try:
-            return self._pack_in_parts(value)
-        finally:
-            self._slow_depth -= 1
-            self._failure = None
+            return None
+        if not self._left_out:
+            return data
+        size, between = len(data), data.split(HOLE)
+        del data  # it may be huge
+        parts = between[:1]
+        for item, after in zip(self._left_out.take(), between[1:], strict=True):
+            parts += (packed := self._pack_object(item)), after
+            size += len(packed) - len(HOLE)
+            if size > MAX_STATE_BYTES:
+                raise Refusal(_TOO_LARGE)
+        return b"".join(parts)
 
     def _pack_in_parts(self, value: Any) -> bytes:
-        """Somewhere in `value` is a key that is not text, or text that is not UTF-8."""
-        pack = self.pack
-        if type(value) is list:
-            return container_header(0x90, len(value)) + b"".join(map(pack, value))
-        if type(value) is dict:
-            flat = chain.from_iterable(value.items())
-            if has_plain_keys(value):
-                return container_header(0x80, len(value)) + b"".join(map(pack, flat))
-            return ormsgpack.packb(self._hook(Tagged(Tag.MAP, list(flat))))
         if type(value) is str:
             return ormsgpack.packb(ormsgpack.Ext(Tag.SURROGATE_TEXT, utf8(value)))
         if type(value) is memoryview:
             return ormsgpack.packb(value.tobytes())
-        raise Refusal(f"is a {_type_name(value)} that msgpack cannot hold")
+        if type(value) not in (list, dict):
+            raise Refusal(f"is a {_type_name(value)} that msgpack cannot hold")
+        items = value = value.copy()  # other threads run from here on
+        if type(value) is dict:
+            items = list(chain.from_iterable(value.items()))
+            if not has_plain_keys(value):
+                return self._pack_object(Tagged(Tag.MAP, items))
+        if self._slow_depth >= MAX_DEPTH:
+            raise Refusal(_TOO_DEEP)
+        self._slow_depth += 1
+        try:
+            header = container_header(0x90 if type(value) is list else 0x80, len(value))
+            return b"".join([header, *self._pack_items(items)])
+        finally:
+            self._slow_depth -= 1
 
-    def _hook(self, value: Any) -> Packed:
+    def _pack_items(self, items: list[Any]) -> Iterable[bytes]:
+        if len(items) <= 4 * _SLICES:
+            return map(self.pack, items)
+        parts: list[bytes] = []
+        step = len(items) // _SLICES
+        for start in range(0, len(items), step):
+            some = items[start : start + step]
+            data = self._pack_natively(some)
+            skip = len(container_header(0x90, len(some)))
+            parts += [data[skip:]] if data else self._pack_items(some)
+        return parts
+
+    def _pack_object(self, value: Any) -> bytes:
         place = id(value), self._depth  # an object that fits at one depth may not at another
-        if self._encoded and place in self._encoded:
-            return self._encoded[place][1]
+        if place in self._constants:
+            return self._constants[place][1]
+        if self._depth >= MAX_OBJECT_DEPTH:
+            raise Refusal(_TOO_DEEP)
         self._depth += 1
         try:
-            if self._depth > MAX_OBJECT_DEPTH:
-                raise Refusal(_TOO_DEEP)
-            node = self.lower(value)
-            extension: Packed = self._extension(node)
-            if is_secret(node):
-                if self._seal is None:
-                    raise Refusal(_NEEDS_KEY)
-                extension = self._seal(ormsgpack.packb(extension))
-            if self._encoded is not None:
-                self._encoded[place] = value, extension
-            return extension
-        except BaseException as error:
-            self._failure = error  # ormsgpack would replace it with an error of its own
-            raise
+            tag, payload = node = self.lower(value)
+            if tag in _SETS:
+                # A set's order differs between processes; its stored bytes must not.
+                members = sorted(map(self.pack, payload))
+                payload = b"".join([container_header(0x90, len(members)), *members])
+            elif tag in PACKED_TAGS:
+                payload = self.pack(payload)
         finally:
             self._depth -= 1
-
-    def _extension(self, node: Tagged) -> ormsgpack.Ext:
-        tag, payload = node
-        if tag in (Tag.SET, Tag.FROZENSET):
-            # A set's order differs between processes; its stored bytes must not.
-            items = sorted(map(self.pack, payload))
-            return ormsgpack.Ext(tag, container_header(0x90, len(items)) + b"".join(items))
-        return ormsgpack.Ext(tag, self.pack(payload) if tag in PACKED_TAGS else payload)
+        packed = ormsgpack.packb(ormsgpack.Ext(tag, payload))
+        if tag in _CONSTANTS:
+            self._constants[place] = value, packed  # holding it keeps its id from being reused
+        if not is_secret(node):
+            return packed
+        if self._seal is None:
+            raise Refusal(_NEEDS_KEY)
+        return ormsgpack.packb(self._seal(packed))
 
     def _locate(self, value: Any, path: Path) -> tuple[Path, str] | None:
         """Walk slowly to what made the encoding fail."""
@@ -198,10 +229,6 @@ def refused(path: Path, problem: str) -> Error:
     where = path_text(path[:_SHOWN_KEYS]) + ("..." if len(path) > _SHOWN_KEYS else "")
     error = MissingKey if problem == _NEEDS_KEY else Unserializable
     return error(f"the value at {where!r} {problem}")
-
-
-def _problem(refusal: BaseException) -> str:
-    return _TOO_DEEP if isinstance(refusal, RecursionError) else str(refusal)
 
 
 def has_plain_keys(mapping: dict[Any, Any]) -> bool:

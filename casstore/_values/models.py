@@ -6,12 +6,12 @@ import types
 import typing
 from collections.abc import Callable
 from enum import Enum
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 from .._errors import Unserializable
 from .._format.tags import Tag
-from .classes import is_plain_dataclass
+from .classes import is_plain_dataclass, slots_of
 from .naming import Refusal, class_name, find_class, loaded_class
 from .tree import Tagged, expect
 
@@ -36,10 +36,15 @@ def _is_model(cls: type) -> bool:
     return pydantic is not None and pydantic.BaseModel in cls.__mro__[1:]
 
 
-def lower_model(model: Any) -> Tagged | None:
-    cls: Any = type(model)
+def model_lowering(cls: Any) -> Callable[[Any], Tagged] | None:
     if not _is_model(cls):
         return None
+    if any(not name.startswith("__pydantic_") for name in slots_of(cls)):
+        raise Refusal(f"is a {cls.__qualname__}, a pydantic model with __slots__ of its own")
+    return partial(_lower_model, class_name(cls), _recipe(cls))
+
+
+def _lower_model(name: str, recipe: Any, model: Any) -> Tagged:
     fields, given = model.__dict__, model.__pydantic_fields_set__
     extra, private = model.__pydantic_extra__, model.__pydantic_private__
     if extra or private:
@@ -47,13 +52,13 @@ def lower_model(model: Any) -> Tagged | None:
         if len(fields) != len(model.__dict__) + len(extra or ()) + len(private or ()):
             raise Refusal("has an extra field with the name of another attribute")
     payload = [
-        class_name(cls),
+        name,
         fields,
         None if given == fields.keys() else sorted(given),
         None if extra is None else list(extra),
         None if private is None else list(private),
     ]
-    if cls.__pydantic_generic_metadata__["origin"] and (recipe := _recipe(cls)):
+    if recipe:
         payload.append(recipe)
     return Tagged(Tag.PYDANTIC, payload)
 
@@ -62,7 +67,7 @@ def lower_model(model: Any) -> Tagged | None:
 def _recipe(cls: Any) -> Any:
     """How to make `Box[int]`, which a process that has imported `Box` may not have made yet."""
     try:
-        return _spell(cls)
+        return _spell(cls) if cls.__pydantic_generic_metadata__["origin"] else None
     except Refusal:
         return None
 
@@ -109,7 +114,7 @@ def _build_model(payload: list[Any]) -> Any:
         extra = _take(fields, extra)
     if private is not None:
         private = _take(fields, private)
-    if not fields.keys() >= cls.__pydantic_fields__.keys():
+    if not fields.keys() >= cls.model_fields.keys():
         fields.update(_defaults(cls, fields))
     model = object.__new__(cls)
     object.__setattr__(model, "__dict__", fields)
@@ -128,9 +133,11 @@ def _take(fields: dict[str, Any], names: Any) -> dict[str, Any]:
 
 def _defaults(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
     """For fields that a contract dropped, or that the class has gained since."""
+    # Since pydantic 2.10, a default may depend on the other fields.
+    others = {"validated_data": stored} if hasattr(cls, "__pydantic_fields__") else {}
     return {
-        name: field.get_default(call_default_factory=True, validated_data=stored)
-        for name, field in cls.__pydantic_fields__.items()
+        name: field.get_default(call_default_factory=True, **others)
+        for name, field in cls.model_fields.items()
         if name not in stored and not field.is_required()
     }
 

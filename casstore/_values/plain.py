@@ -3,13 +3,14 @@
 import base64
 import datetime
 import math
+import sys
 from typing import Any
 
 from .._errors import Unserializable
 from .._format.framing import parsing
 from .._format.tags import Tag
 from .arrays import describe_array
-from .decode import decode
+from .decode import BUILDERS, decode
 from .encode import Encoder
 from .tree import Tagged, children, contents, is_secret
 
@@ -17,7 +18,13 @@ MASK = "<sealed>"
 
 _NAMED_TAGS = {Tag.NAMED_TUPLE, Tag.DATACLASS, Tag.PYDANTIC, Tag.REGISTERED, Tag.FRAMEWORK_OBJECT}
 _LANGGRAPH_NAMED_TAGS = {Tag.LANGGRAPH_KWARGS, Tag.LANGGRAPH_PYDANTIC_V1, Tag.LANGGRAPH_PYDANTIC_V2}
-_PRINTABLE_INT_BITS = 14_000  # Python refuses to print much longer ones
+_UNPRINTABLE = 10**sys.int_info.default_max_str_digits  # Python neither prints nor parses it
+
+# Showing a time must not need pydantic.
+_BUILDERS = {
+    **BUILDERS,
+    Tag.PYDANTIC_TIMEZONE: lambda seconds: datetime.timezone(datetime.timedelta(seconds=seconds)),
+}
 
 
 def to_plain(tree: Any) -> Any:
@@ -70,8 +77,10 @@ def _node(node: Tagged) -> Any:
         return _plain(payload[2])
     if tag in (Tag.ARRAY, Tag.ARRAY_SCALAR):
         return _array(node)
+    if tag in (Tag.RANGE, Tag.FRACTION) and dict in map(type, parts := _plain(payload)):
+        return _typed("range" if tag == Tag.RANGE else "Fraction", parts)  # a part is unprintable
     if Tag.BIG_INT <= tag < Tag.ENUM:
-        return _scalar(decode(Encoder().encode(node)))
+        return _scalar(decode(Encoder().encode(node), builders=_BUILDERS))
     return {"$type": f"extension {tag}", "value": _plain(payload)}
 
 
@@ -83,7 +92,7 @@ def _typed(name: str, content: Any) -> dict[str, Any]:
 
 def _scalar(value: Any) -> Any:
     if type(value) is int:
-        return value if value.bit_length() <= _PRINTABLE_INT_BITS else hex(value)
+        return value if abs(value) < _UNPRINTABLE else {"$type": "int", "value": hex(value)}
     return value.isoformat() if isinstance(value, datetime.date | datetime.time) else str(value)
 
 

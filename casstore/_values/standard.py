@@ -6,6 +6,7 @@ import decimal
 import fractions
 import importlib
 import operator
+import sys
 import types
 import uuid
 import zoneinfo
@@ -62,6 +63,7 @@ def _build_default_dict(payload: list[Any]) -> Any:
 def _lower_zone(zone: zoneinfo.ZoneInfo) -> str:
     if zone.key is None:
         raise Refusal("is a ZoneInfo that was read from a file and has no key")
+    zoneinfo.ZoneInfo(zone.key)  # from_file takes any key, even one that cannot be loaded
     return zone.key
 
 
@@ -88,6 +90,13 @@ def _build_secret(payload: list[Any]) -> Any:
     name, value = payload
     is_pydantic = expect(str, name) in _PYDANTIC_SECRETS
     return _library_class("pydantic", name)(value) if is_pydantic else Secret(value)
+
+
+def _url_text(url: Any) -> str:
+    text = str(url)
+    if str(type(url)(text)) != text:
+        raise Refusal(f"is a {type(url).__name__} that would change on being parsed again")
+    return text
 
 
 def _build_textual(payload: list[Any]) -> Any:
@@ -180,15 +189,17 @@ BUILDERS: dict[int, Callable[[Any], Any]] = {
 }
 
 
-def lower_standard(value: Any) -> Tagged | None:
-    cls = type(value)
+def standard_lowering(cls: type) -> Callable[[Any], Tagged] | None:
     if conversion := _CONVERSIONS.get(cls):
-        return Tagged(conversion[0], conversion[1](value))
+        tag, take_apart, _ = conversion
+        return lambda value: Tagged(tag, take_apart(value))
     package, name = str(cls.__module__).partition(".")[0], cls.__name__
     if name in _TEXTUAL.get(package, ()):
-        return Tagged(Tag.TEXTUAL, [package, name, str(value)])
+        spell = _url_text if package == "pydantic" else str
+        return lambda value: Tagged(Tag.TEXTUAL, [package, name, spell(value)])
     if package == "pydantic" and name in _PYDANTIC_SECRETS:
-        return Tagged(Tag.SECRET, [name, value.get_secret_value()])
-    if package == "pydantic_core" and name == "TzInfo":
-        return Tagged(Tag.PYDANTIC_TIMEZONE, int(value.utcoffset(None).total_seconds()))
+        return lambda value: Tagged(Tag.SECRET, [name, value.get_secret_value()])
+    # The first releases of pydantic 2 have this class, but give no way to make one.
+    if package == "pydantic_core" and cls is getattr(sys.modules[package], "TzInfo", None):
+        return lambda zone: Tagged(Tag.PYDANTIC_TIMEZONE, int(zone.utcoffset(None).total_seconds()))
     return None

@@ -171,12 +171,18 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, value
 
 
+def is_stored_by_value(member: Enum) -> bool:
+    """Else by name: other values may not be storable, or may not lead back to the member."""
+    value = member._value_
+    return type(value) in (str, int) and type(member)._value2member_map_.get(value) is member
+
+
 def key_text(key: Any) -> str | None:
     """How a pattern spells a key. Other keys, such as dates, match only a wildcard."""
     if type(key) is str:
         return key
     if isinstance(key, Enum):
-        return key_text(key.value)
+        return key_text(key._value_ if is_stored_by_value(key) else key._name_)
     if type(key) is Tagged:
         if key.tag == Tag.ENUM:
             return key_text(key.payload[1])

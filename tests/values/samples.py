@@ -56,6 +56,13 @@ class Planet(enum.Enum):
         return "not the value that finds it"
 
 
+class Late(enum.Enum):
+    ONE = 1, "label"
+
+    def __init__(self, value, label):
+        self._value_ = value  # too late for Late(1) to find it
+
+
 class Point(NamedTuple):
     x: object
     y: object = 0
@@ -169,6 +176,11 @@ SAMPLES = {
     "typed keys": {Colour.RED: 0, uuid.UUID(int=1): 1, dt.date.min: 2, Slim(1): 3, Point(1): 4},
     "lone keys": [{key: 0} for key in (Role.USER, Level.LOW, True, np.str_("a"), frozenset({1}))],
     "nan keys": {float("nan"): 1, float("nan"): 2},
+    "few odd among many": [
+        [*range(3000), "\ud800", *range(70), {1: (2,)}],
+        {**{str(n): (n,) for n in range(700)}, "odd": {1: 2}},
+        dict.fromkeys(range(100), "\ud800"),
+    ],
     "order": {"z": 1, "a": {"y": 2, "b": 3}},
     "containers": [(), [], {}, set(), frozenset({(1, 2), "a", None}), ([{1}],), {2**70, 1.5}],
     "collections": [
@@ -203,7 +215,7 @@ SAMPLES = {
         ipaddress.ip_network("192.0.2.0/24"),
         uuid.UUID(int=2**128 - 1),
     ],
-    "enums": [*Colour, Level.LOW, Role.USER, Planet.EARTH],
+    "enums": [*Colour, Level.LOW, Role.USER, Planet.EARTH, Late.ONE],
     "flags": [Mode.READ | Mode.WRITE, Mode(0), ~Mode.READ, Bits(6), ~Bits.ONE],
     "named tuples": [Point((1,), Point(2)), Untyped(1, 2)],
     "dataclasses": [
@@ -263,7 +275,7 @@ SAMPLES = {
         np.bytes_(b"a"),
         np.void(b"a\0"),
         np.datetime64("2024-01-01T00:00"),
-        np.datetime64("NaT"),
+        np.datetime64("NaT", "s"),
         np.timedelta64(3, "W"),
     ],
 }

@@ -18,6 +18,8 @@ from casstore._values.decode import decode
 from casstore._values.encode import Encoder
 from casstore._values.tree import Tagged
 
+from .samples import Colour, Planet
+
 
 def python(code, cwd):
     done = subprocess.run(
@@ -238,8 +240,30 @@ def test_a_failing_function_is_reported_with_its_cause():
 
 
 @pytest.mark.parametrize(
-    "arguments", [(1,), (type("Native", (list,), {}),), (Exception, str), (bytearray, bytes, bytes)]
+    "arguments",
+    [
+        (1,),
+        (type("Native", (list,), {}),),
+        (Exception, str),
+        (Exception, "encode", "decode"),
+        (bytearray, bytes, bytes),
+        (casstore.Secret,),  # it would be stored in clear
+    ],
 )
 def test_a_registration_that_could_not_work_is_refused(arguments):
     with pytest.raises(casstore.InvalidInput):
         casstore.register(*arguments)
+
+
+@pytest.mark.parametrize("name", ["", 7])
+def test_a_registered_name_is_text(name):
+    with pytest.raises(casstore.InvalidInput, match="registered name"):
+        casstore.register(type("Thing", (), {}), name=name)
+
+
+def test_a_pattern_spells_an_enum_key_as_it_is_stored(path):
+    contract = casstore.Contract(encrypt=["x.PAIR", "x.3"])
+    state = {"x": {Colour.PAIR: "one", Planet.EARTH: "two"}}
+    with casstore.open(path, contract=contract, key=bytes(range(32))) as store:
+        store.run("r").save(state)
+        assert store.run("r").restore() == state

@@ -1,16 +1,21 @@
 import collections
 import dataclasses
 import datetime
+import importlib.resources
 import pathlib
 import sys
 import threading
+import zoneinfo
 from decimal import Decimal
 
 import numpy as np
+import pydantic
 import pytest
 
 import casstore
 from casstore._limits import MAX_DEPTH, MAX_FIELDS, MAX_NAME_LENGTH, MAX_OBJECT_DEPTH
+from casstore._values.encode import Encoder
+from tests.chain.fuzzing import fuzz
 
 from .same import assert_same
 from .samples import Message, Plain, Point
@@ -41,6 +46,15 @@ class Zone(datetime.tzinfo):
     pass
 
 
+class Slotted(pydantic.BaseModel):
+    __slots__ = ("aside",)
+
+
+def zone_from_file(key):
+    with importlib.resources.files("tzdata.zoneinfo").joinpath("UTC").open("rb") as file:
+        return zoneinfo.ZoneInfo.from_file(file, key)
+
+
 @pytest.mark.parametrize(
     ("value", "named"),
     [
@@ -53,6 +67,9 @@ class Zone(datetime.tzinfo):
         ({}.keys(), "dict_keys"),
         (Failure(1), "Failure"),
         (datetime.time(tzinfo=Zone()), "Zone"),
+        (zone_from_file(None), "ZoneInfo"),
+        (zone_from_file("Nowhere"), "ZoneInfo"),
+        (Slotted(), "Slotted"),
         (collections.defaultdict(lambda: 1), "defaultdict"),
         (np.ma.array([1]), "MaskedArray"),
         (np.rec.array([(1, 2)]), "recarray"),
@@ -157,6 +174,54 @@ def test_limits_on_size_are_checked_before_encoding(run):
     assert "limit" in refusal(run, {"x": np.broadcast_to(0.0, (1 << 20, 1 << 20))})
     assert "at most" in refusal(run, dict.fromkeys(map(str, range(MAX_FIELDS + 1))))
     assert "at most" in refusal(run, {"k" * (MAX_NAME_LENGTH + 1): 0})
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda blob: [blob] * 100_000,
+        lambda blob: {"rows": ({"id": 1, "body": blob},) * 100_000},
+        lambda blob: dict.fromkeys(range(100_000), blob),
+        lambda blob: [[[0] * 10_000] * 10_000] * 10_000,
+    ],
+)
+def test_a_container_far_past_the_limit_is_not_encoded(build):
+    def case(_):  # under a cap on memory
+        with pytest.raises(casstore.Unserializable, match="'x' is larger than the limit"):
+            Encoder().encode(build(bytes(1 << 20)), ("x",))
+
+    fuzz(case, 1)
+
+
+def test_a_container_that_only_ends_with_a_large_item_is_kept(store):
+    state = {"x": [*range(100_000), bytes(100_000)]}
+    store.run("r").save(state)
+    assert store.run("r").restore() == state
+
+
+def test_objects_are_encoded_no_further_than_the_limit(run, monkeypatch):
+    class Blob:
+        pass
+
+    encoded = []
+    casstore.register(Blob, lambda blob: encoded.append(blob) or bytes(10_000), bytes)
+    monkeypatch.setattr("casstore._values.encode.MAX_STATE_BYTES", 35_000)
+    assert "limit" in refusal(run, {"x": [Blob()] * 100})
+    assert len(encoded) == 4
+
+
+def test_a_url_is_refused_unless_its_text_gives_it_back(store):
+    class Link(pydantic.BaseModel):
+        model_config = {"url_preserve_empty_path": True}  # which pydantic knows from 2.12
+        url: pydantic.AnyUrl
+
+    url = Link(url="https://example.com").url
+    try:
+        store.run("r").save({"x": url})
+    except casstore.Unserializable as error:
+        assert "AnyUrl" in str(error) and str(url) == "https://example.com"
+    else:
+        assert str(store.run("r").restore()["x"]) == str(url)
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_STATE_BYTES", 3000), ("MAX_FIELDS", 2)])

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_st
 
+import casstore
 from casstore._values.decode import decode
 from casstore._values.encode import Encoder
 from casstore._values.tree import read_tree
@@ -69,6 +70,27 @@ def test_changes_in_place_reach_no_stored_step(store):
         {"items": list(range(1000)), "array": np.zeros(20_000), "buffer": bytes(1000)},
     )
     assert run.restore(1)["array"][0] == 1
+
+
+@pytest.mark.parametrize("odd", ["text", "\ud800", {1: 2}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda value: value["done"].update(late=1),
+        lambda value: value["done"].clear(),
+        lambda value: value["done"]["items"].clear(),
+        lambda value: value["done"]["items"].append(1),
+    ],
+)
+def test_a_container_that_changes_during_a_save_is_stored_as_it_was(change, odd):
+    """Another thread can run wherever Python code does, such as in an encode function."""
+
+    class Meddler:
+        pass
+
+    casstore.register(Meddler, lambda _: change(value), lambda _: "met")
+    value = {"done": {"items": [Meddler(), [1], odd], "after": [2]}, "last": 3}
+    assert round_trip(value) == {"done": {"items": ["met", [1], odd], "after": [2]}, "last": 3}
 
 
 def test_buffers_come_back_as_bytes():
