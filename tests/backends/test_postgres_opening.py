@@ -221,7 +221,8 @@ def test_without_psycopg_the_error_names_the_extra(postgres_server):
 
 def test_a_process_that_leaves_its_store_open_exits_quietly(postgres_server):
     source = (
-        "import os, sys, casstore\n"
+        "import os, sys, warnings, casstore\n"
+        "warnings.filterwarnings('ignore', '.*multi-threaded, use of fork')\n"  # from Python 3.12
         "assert 'psycopg' not in sys.modules\n"
         "run = casstore.open(sys.argv[1]).run('r')\n"
         "run.save({})\n"
