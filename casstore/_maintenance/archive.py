@@ -30,7 +30,7 @@ from .gathering import (
     whole_run,
 )
 from .lifecycle import membership
-from .transfer import copy_runs
+from .transfer import copy_runs, using_tmpdir
 from .verify import verify_store
 
 _ATTEMPTS = 5
@@ -108,6 +108,7 @@ def _is_replaceable(path: Path) -> bool:
 def import_file(engine: Engine, path: Path, tick: Tick = lambda: None) -> CopyReport:
     """The file is unpacked into a scratch store and verified there, before anything is added."""
     with (
+        using_tmpdir(),
         tempfile.TemporaryDirectory(prefix="casstore-") as scratch,
         closing(LmdbBackend(Path(scratch))) as backend,
     ):

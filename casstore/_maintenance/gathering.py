@@ -25,7 +25,7 @@ _WINDOW_SEGMENTS = 8
 def chosen_keys(backend: Backend, names: Iterable[str] | None) -> list[bytes]:
     if names is None:
         return [key for key, _ in stored_heads(backend, heads.RUNS)]
-    if isinstance(names, str):
+    if isinstance(names, str) or not isinstance(names, Iterable):
         raise InvalidInput("runs must be a list of names")
     keys = {}
     for name in names:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import ormsgpack
 
@@ -61,6 +61,16 @@ def copy_runs(
     return CopyReport(copier.runs, copier.unchanged, copier.sent_chunks, copier.sent_bytes)
 
 
+@contextmanager
+def using_tmpdir() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"cannot use the temporary directory: {error.strerror}; set TMPDIR to another"
+        ) from None
+
+
 class _Spool:
     """The changes of one commit, on disk once they are many."""
 
@@ -109,7 +119,7 @@ class _Copier:
         for _ in range(_ATTEMPTS):
             self._sink = _CountingSink(self._target.backend)
             try:
-                with tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as file:
+                with using_tmpdir(), tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as file:
                     return self._attempt(keys, _Spool(file))
             except Conflict:
                 self._present.clear()  # a sweep may have taken some

@@ -3,12 +3,14 @@
 import io
 import os
 import random
+import tempfile
 
 import pytest
 
 import casstore
 from casstore._format import archive
 from casstore._format.heads import decode_head, encode_head
+from casstore._maintenance import transfer
 from casstore.testing import assert_contract
 from tests.support.spying import everything_in
 
@@ -246,3 +248,19 @@ def test_copy_does_not_splice_a_run_that_was_rolled_back_and_thinned(store, targ
     with pytest.raises(casstore.AlreadyExists):
         store.copy(target, ["a"])
     assert contents(target) == before
+
+
+@pytest.mark.parametrize("runs", ["a", 5, [5]])
+def test_runs_must_be_a_list_of_names(runs, store, target):
+    with pytest.raises(casstore.InvalidInput):
+        store.copy(target, runs)
+
+
+def test_a_temporary_directory_that_cannot_be_used_is_named(exported, store, target, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(exported.parent / "absent"))
+    monkeypatch.setattr(transfer, "_SPOOL_MEMORY_BYTES", 1)
+    with pytest.raises(casstore.StorageError, match="TMPDIR"):
+        store.copy(target)
+    with pytest.raises(casstore.StorageError, match="TMPDIR"):
+        target.import_file(exported)
+    assert contents(target) == {}
