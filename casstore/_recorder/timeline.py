@@ -28,13 +28,11 @@ class StepLine:
     label: Any
     size: int
     safe: bool  # a resume may start from it
-    outside_id: str | None  # an adapter's checkpoint id
-    lane: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class CallLine:
-    type: str  # tool, restartable or effect; "writes" for what an adapter attaches to a step
+    type: str  # tool, restartable or effect
     name: str
     status: str
     time: datetime
@@ -87,15 +85,11 @@ def _step_line(manifest: Manifest, unseal: Unseal | None) -> StepLine:
         to_plain(read_tree(encode_in_memory(note.get("label")), unseal)),
         manifest.size,
         not note.get("unsafe"),
-        note.get("key"),
-        note.get("lane"),
     )
 
 
 def _call_line(reader: Reader, manifest: Manifest, unseal: Unseal | None) -> CallLine:
     note, time = manifest.note, moment(manifest.time)
-    if "call" not in note:
-        return CallLine("writes", note.get("key", ""), entries.OK, time, None, 0, None, None)
     data = reader.load(manifest, {"args"}.intersection(manifest.names)).get("args")
     return CallLine(
         str(note["type"]),
