@@ -25,6 +25,7 @@ IN_CHUNKS = 4  # added to either: the payload is the ids of the chunks that hold
 _DICTIONARY_BYTES = 64 << 10  # loading more costs a cold writer more time than it saves bytes
 _MAX_WINDOW_BYTES = 8 << 20
 _READ_BYTES = 1 << 20
+_LAST_BLOCK = b"\1\0\0"  # an empty one, which ends a frame
 
 # Small tables: a writer keeps one stream for each run that it wrote lately.
 _STREAM_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(
@@ -134,9 +135,10 @@ def compress_whole(data: bytes | bytearray, dictionary: bytes, level: int) -> by
 
 def decompress(payload: bytes, size: int, dictionary: bytes) -> bytes:
     """Read `size` bytes of a frame that may have no end, allocating only what it really holds."""
+    # Once its input is used up, the reader gives no more of the output that it still holds.
     reader = zstandard.ZstdDecompressor(
         dict_data=_dictionary(dictionary), max_window_size=_MAX_WINDOW_BYTES
-    ).stream_reader(payload)
+    ).stream_reader(payload + _LAST_BLOCK)
     parts = []
     while size:
         part = reader.read(min(size, _READ_BYTES))

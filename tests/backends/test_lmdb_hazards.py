@@ -253,3 +253,11 @@ def test_a_restore_makes_few_transactions_however_many_chunks_it_reads(store, mo
     monkeypatch.setattr(file, "transact", lambda work: (calls.append(1), transact(work))[1])
     store.run("r").restore()
     assert len(calls) == 2
+
+
+def test_a_row_that_ends_just_past_one_read_of_the_decompressor(store):
+    """zstandard stops at the end of its input, though it still holds output."""
+    generate = random.Random(0)
+    state = {str(n): generate.randbytes(508) for n in range(2048)}
+    store.run("r").save(state)
+    assert store.run("r").restore() == state
