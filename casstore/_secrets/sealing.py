@@ -145,6 +145,8 @@ class _Parts:
 
     def _of_container(self, value: Any, encoded: bytes | None) -> bytes:
         pack = self._encoder.pack
+        if type(value) in (list, dict):
+            value = value.copy()  # another thread may change it while its items are encoded
         if type(value) is list:
             header, keys = container_header(0x90, len(value)), [b""] * len(value)
             items = list(map(pack, value))
@@ -171,7 +173,7 @@ class _Parts:
     def _payload(self, value: Any) -> Any:
         """What an extension holds, if it is a container whose encoding ends with that."""
         if type(value) is dict:
-            return [item for pair in value.items() for item in pair]
+            return [item for pair in value.copy().items() for item in pair]
         if type(value) in _LEAVES:
             return None
         node = self._encoder.lower(value)

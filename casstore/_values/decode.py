@@ -1,14 +1,19 @@
 """Rebuilds live objects from their encoding."""
 
+import os
+import re
 from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any
+
+import ormsgpack
 
 from .._errors import MissingKey, Unserializable
 from .._format.framing import parsing
 from .._format.tags import RAW_TAGS, Tag
 from . import arrays, classes, models, standard
 from .secret import Secret
-from .tree import Encoded, Tagged, Unpacker, Unseal, contents, expect, is_secret
+from .tree import Encoded, Hook, Tagged, Unpacker, Unseal, contents, expect, is_secret
 
 Builders = Mapping[int, Callable[[Any], Any]]
 
@@ -21,13 +26,39 @@ _PAYLOAD_TYPES: dict[int, type] = {
     Tag.PYDANTIC_TIMEZONE: int,
 }
 
-_BIG_ARRAY = bytes([0xC9]), bytes([Tag.ARRAY])  # the marker and tag around a 32-bit length
+_HUGE_BYTES = 32 << 20
+_LONG_HEADER_BYTES = 6  # of an extension: 0xc9, a 32-bit length and the tag
+_STAND_IN = os.urandom(16)  # random, so that no stored extension holds it
 
 
 class _Decoder(Unpacker):
     def __init__(self, unseal: Unseal | None, builders: Builders) -> None:
         super().__init__(unseal)
         self._builders = builders
+
+    def unpack(self, data: Encoded, hook: Hook | None = None) -> Any:
+        if len(data) < _HUGE_BYTES:
+            return super().unpack(data)
+        return self._unpack_huge(memoryview(data))
+
+    def _unpack_huge(self, data: memoryview) -> Any:
+        """A hook gets a copy of its payload, so one that is most of `data` is built in place."""
+        bulk: list[tuple[int, int, int]] = []
+
+        def pass_over_bulk(tag: int, payload: bytes) -> Any:
+            if 2 * len(payload) > len(data) and (start := _start_of(tag, payload, data)):
+                return bulk.append((tag, start, start + len(payload)))
+            return self._hook(tag, payload)
+
+        value = super().unpack(data, pass_over_bulk)
+        if not bulk:
+            return value
+        del value
+        [(tag, start, end)] = bulk
+        built = self._hook(tag, data[start:end])
+        stand_in = ormsgpack.packb(ormsgpack.Ext(tag, _STAND_IN))
+        rest = b"".join((data[: start - _LONG_HEADER_BYTES], stand_in, data[end:]))
+        return super().unpack(rest, lambda *ext: built if ext[1] == _STAND_IN else self._hook(*ext))
 
     def build(self, tag: int, payload: Any) -> Any:
         if builder := self._builders.get(tag):
@@ -47,8 +78,14 @@ class _Decoder(Unpacker):
         raise Unserializable(f"the stored value (type {tag}) needs the adapter that wrote it")
 
 
+def _start_of(tag: int, payload: bytes, data: memoryview) -> int | None:
+    """Where a payload lies in `data`. None if other bytes happen to look like its header."""
+    header = b"\xc9" + len(payload).to_bytes(4) + tag.to_bytes(signed=True)
+    found = re.finditer(b"(?=%s)" % re.escape(header), data[: len(data) - len(payload)])
+    starts = [match.start() + _LONG_HEADER_BYTES for match in islice(found, 2)]
+    return starts[0] if len(starts) == 1 else None
+
+
 def decode(data: Encoded, unseal: Unseal | None = None, builders: Builders = BUILDERS) -> Any:
     with parsing("a stored value"):
-        if (data[:1], data[5:6]) == _BIG_ARRAY:  # spares the copy that ormsgpack makes for a hook
-            return arrays.build_array(memoryview(data)[6:])
         return _Decoder(unseal, builders).unpack(data)

@@ -19,6 +19,7 @@ from .._limits import MAX_OBJECT_DEPTH
 T = TypeVar("T")
 Encoded = bytes | bytearray | memoryview
 Unseal = Callable[[Any], bytes]  # from the payload of a sealed node to the encoded clear value
+Hook = Callable[[int, bytes], Any]  # builds an extension from its tag and payload
 Path = tuple[object, ...]
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes, bytearray, memoryview})
@@ -59,16 +60,17 @@ class Unpacker:
         self._depth = 0
         self._failure: BaseException | None = None
 
-    def unpack(self, data: Encoded) -> Any:
+    def unpack(self, data: Encoded, hook: Hook | None = None) -> Any:
+        hook = hook or self._hook
         try:
             if self._depth < _NESTED_UNPACKS:
-                return ormsgpack.unpackb(data, ext_hook=self._hook, option=_ANY_KEYS)
+                return ormsgpack.unpackb(data, ext_hook=hook, option=_ANY_KEYS)
             # Deep down, extensions are built between two passes, off the native unpacker's stack.
             found: list[tuple[int, bytes]] = []
             value = ormsgpack.unpackb(data, ext_hook=lambda *e: found.append(e), option=_ANY_KEYS)
             if not found:
                 return value
-            built = iter(list(starmap(self._hook, found)))
+            built = iter(list(starmap(hook, found)))
             return ormsgpack.unpackb(data, ext_hook=lambda *_: next(built), option=_ANY_KEYS)
         except ormsgpack.MsgpackDecodeError as error:
             failure, self._failure = self._failure, None
@@ -83,7 +85,7 @@ class Unpacker:
             raise Corrupt("a stored value is malformed")
         return Tagged(tag, payload)
 
-    def _hook(self, tag: int, data: bytes) -> Any:
+    def _hook(self, tag: int, data: Encoded) -> Any:
         self._depth += 1
         try:
             if self._depth > 2 * MAX_OBJECT_DEPTH:  # sealing can add a level to each

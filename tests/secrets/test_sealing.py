@@ -280,3 +280,17 @@ def test_threads_share_a_key(sealing):
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(round_trip, range(32)))
+
+
+@pytest.mark.parametrize("kind", [list, dict])
+def test_a_container_that_shrinks_while_it_is_sealed_is_stored_as_it_was(path, kind):
+    class Shrinker:
+        pass
+
+    items = [Shrinker(), *range(300)]
+    container = items if kind is list else {str(at): item for at, item in enumerate(items)}
+    shrink = container.pop if kind is list else container.popitem
+    casstore.register(Shrinker, lambda _: shrink() and None, lambda _: "first")
+    with casstore.open(path, contract=Contract(encrypt=["x"]), key=bytes(range(32))) as store:
+        store.run("r").save({"x": container})
+        assert len(store.run("r").restore()["x"]) == 301
