@@ -25,7 +25,7 @@ IN_CHUNKS = 4  # added to either: the payload is the ids of the chunks that hold
 _DICTIONARY_BYTES = 64 << 10  # loading more costs a cold writer more time than it saves bytes
 _MAX_WINDOW_BYTES = 8 << 20
 _READ_BYTES = 1 << 20
-_LAST_BLOCK = b"\1\0\0"  # an empty one, which ends a frame
+_SPARE_INPUT = zstandard.FRAME_HEADER[:1]  # could begin either another block or another frame
 
 # Small tables: a writer keeps one stream for each run that it wrote lately.
 _STREAM_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(
@@ -138,7 +138,7 @@ def decompress(payload: bytes, size: int, dictionary: bytes) -> bytes:
     # Once its input is used up, the reader gives no more of the output that it still holds.
     reader = zstandard.ZstdDecompressor(
         dict_data=_dictionary(dictionary), max_window_size=_MAX_WINDOW_BYTES
-    ).stream_reader(payload + _LAST_BLOCK)
+    ).stream_reader(payload + _SPARE_INPUT)
     parts = []
     while size:
         part = reader.read(min(size, _READ_BYTES))

@@ -12,6 +12,7 @@ import lmdb
 import pytest
 
 import casstore
+from casstore._format import rows
 from casstore.backends._lmdb import directory, mapping
 from tests.chain.fuzzing import limit_address_space
 from tests.chain.processes import forked, in_child, python
@@ -261,3 +262,6 @@ def test_a_row_that_ends_just_past_one_read_of_the_decompressor(store):
     state = {str(n): generate.randbytes(508) for n in range(2048)}
     store.run("r").save(state)
     assert store.run("r").restore() == state
+    for data in (generate.randbytes(rows._READ_BYTES + 1), bytes(2 * rows._READ_BYTES + 1)):
+        for payload in (rows.Stream(b"").compress(data), rows.compress_whole(data, b"", 1)):
+            assert rows.decompress(payload, len(data), b"") == data
