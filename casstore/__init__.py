@@ -18,7 +18,7 @@ from ._errors import (
 )
 from ._recorder.decorators import effect, idempotency_key, restartable, tool
 from ._recorder.recording import Recording
-from ._reports import Change, CopyReport, GcReport, RunInfo, Snapshot, Stats, VerifyReport
+from ._reports import Change, CopyReport, Damage, GcReport, RunInfo, Snapshot, Stats, VerifyReport
 from ._run import Run
 from ._secrets.contract import Contract
 from ._secrets.keys import KeyProvider, Keyring
@@ -35,6 +35,7 @@ __all__ = [
     "ContractViolation",
     "CopyReport",
     "Corrupt",
+    "Damage",
     "EffectMismatch",
     "Error",
     "GcReport",

@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import os
 import re
 import subprocess
 import sys
@@ -9,18 +10,19 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# The other pages' blocks are fragments; the adapters' runnable examples are in docs/examples.
-RUNNABLE = ["README", "snapshots", "recording", "security", "operations"]
 
 
-@pytest.mark.parametrize("name", RUNNABLE)
-def test_examples_run(name, tmp_path):
-    [page] = [page for page in PAGES if page.stem == name]
-    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    assert blocks
-    script = tmp_path / "example.py"
-    script.write_text("\n".join(blocks))
-    subprocess.run([sys.executable, script], cwd=tmp_path, check=True, timeout=120)
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.stem)
+def test_examples_run(page, tmp_path, request):
+    script, environment = tmp_path / "example.py", dict(os.environ)
+    script.write_text("\n".join(examples(page)))
+    if "DATABASE_URL" in script.read_text():
+        environment["DATABASE_URL"] = request.getfixturevalue("postgres_server").new_url()
+    subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, check=True, timeout=120)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

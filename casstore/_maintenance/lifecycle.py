@@ -7,8 +7,8 @@ from .._chain.reader import Reader, Rewritten
 from .._chain.rewrite import Item, composer_before, with_totals
 from .._chain.writer import MAX_ATTEMPTS, change_to, now
 from .._engine import Engine
-from .._errors import AlreadyExists, Corrupt, NotFound, StorageError
-from .._format.heads import Head, member_key, run_key
+from .._errors import AlreadyExists, Corrupt, InvalidInput, NotFound, StorageError
+from .._format.heads import AGENT_FRAMEWORK, Head, member_key, run_key
 from .._format.rows import Row
 from ..backends import Backend, Change, Conflict
 from .gathering import stored_segments
@@ -23,6 +23,11 @@ def fork_run(engine: Engine, source: bytes, name: str, step: int | None) -> None
             raise AlreadyExists(f"there is already a run named {name!r}")
         try:
             head, rows = _prefix(engine.reader(source), step)
+            if head.kind == AGENT_FRAMEWORK:  # its checkpoints' ids and content name the source
+                raise InvalidInput(
+                    f"run {head.name!r} is an Agent Framework workflow, which cannot be forked;"
+                    " to branch it, resume the workflow from an earlier checkpoint"
+                )
             head = head._replace(name=name, updated=now(), copied=0, status="")
             members = [membership(backend, head.family, run) for run in (source, key)]
             # Had the source gone before its membership was read, gc could have taken its effects.

@@ -28,14 +28,14 @@ class CasstoreCheckpointStorage:
 
     def __init__(self, store: Store | str | os.PathLike[str]) -> None:
         self._owns_store = not isinstance(store, Store)
-        self._store = store if isinstance(store, Store) else open(store)
-        self._checkpoints = Checkpoints(self._store._engine)
+        self.store = store if isinstance(store, Store) else open(store)
+        self._checkpoints = Checkpoints(self.store._engine)
 
     async def save(self, checkpoint: WorkflowCheckpoint) -> str:
         """Durable on return. The checkpoint is captured before anything is awaited."""
         try:
             commit = self._checkpoints.capture(checkpoint)
-            return await self._store._engine.in_order(run_key(checkpoint.workflow_name), commit)
+            return await self.store._engine.in_order(run_key(checkpoint.workflow_name), commit)
         except Error as error:
             # A graph workflow catches this and carries on, with nothing to resume from.
             name = getattr(checkpoint, "workflow_name", None)
@@ -67,10 +67,16 @@ class CasstoreCheckpointStorage:
     def close(self) -> None:
         """Close the store, if this object opened it."""
         if self._owns_store:
-            self._store.close()
+            self.store.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await asyncio.to_thread(self.close)

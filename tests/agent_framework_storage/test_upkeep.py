@@ -65,3 +65,13 @@ sys.exit(main())
     thinned = python("-c", program, "gc", "--keep-last", "1", "--store", path)
     assert thinned.returncode == 0, thinned.stderr
     assert len(await storage.list_checkpoints(workflow_name="handoff")) == 1
+
+
+async def test_a_workflow_cannot_be_forked(path):
+    async with CasstoreCheckpointStorage(path) as storage:
+        await storage.save(checkpoint("a"))
+        with pytest.raises(casstore.InvalidInput, match="cannot be forked"):
+            storage.store.run("flow").fork("other")
+        assert [run.name for run in storage.store.runs()] == ["flow"]
+    with pytest.raises(casstore.StorageError, match="closed"):
+        await storage.load("a")
