@@ -48,8 +48,11 @@ def _backend(location: Location, provider: KeyProvider | None, create: bool) -> 
         raise InvalidInput("a PostgreSQL URL is a str that starts with postgresql://")
     if "\0" in text:
         raise InvalidInput("a store's path cannot hold a NUL character")
-    path = Path(text).expanduser()
-    if isinstance(provider, Keyring) and provider.path.is_relative_to(path.resolve()):
+    try:
+        path = Path(text).expanduser().resolve()
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InvalidInput(f"cannot follow the path {text!r}: {error}") from error
+    if isinstance(provider, Keyring) and provider.path.is_relative_to(path):
         raise InvalidInput("the key file must not be inside the store")
     return LmdbBackend(path, create=create)
 

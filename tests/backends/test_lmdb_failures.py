@@ -163,6 +163,23 @@ def test_what_is_not_a_store_is_left_alone(tmp_path):
     assert os.listdir(tmp_path) == ["notes.txt"]
 
 
+@pytest.mark.parametrize("name", ["~no-such-user/store", "loop", "\ud800", "a\0b", "x" * 300])
+def test_a_path_that_leads_nowhere(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    os.symlink("loop", "loop")
+    with pytest.raises((casstore.InvalidInput, casstore.StorageError)):
+        casstore.open(name)
+    assert os.listdir() == ["loop"]
+
+
+def test_a_path_that_is_not_utf8(tmp_path):
+    path = tmp_path / os.fsdecode(b"caf\xe9")
+    fill(path, 1)
+    with casstore.open(path) as store:
+        store.gc()
+        assert_goes_on(store, 1)
+
+
 def test_another_programs_database_is_left_alone(path):
     with lmdb.open(str(path), lib_version=0) as env, env.begin(write=True) as txn:
         txn.put(b"theirs", b"value")

@@ -5,6 +5,7 @@ import random
 import shutil
 import stat
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,7 @@ import pytest
 
 import casstore
 from casstore._format import rows
-from casstore.backends._lmdb import directory, mapping
+from casstore.backends._lmdb import directory, mapping, tables
 from tests.chain.fuzzing import limit_address_space
 from tests.chain.processes import forked, in_child, python
 
@@ -229,6 +230,42 @@ def test_commits_and_new_directories_are_flushed(tmp_path, monkeypatch):
         flags = mapped_file(store)._env.flags()
     assert flags["sync"] and flags["metasync"] and not flags["writemap"]
     assert {tmp_path, tmp_path / "a", path, path / "data.new"} <= set(flushed)
+
+
+def test_a_rename_that_a_killed_sweep_did_not_flush_is_flushed_before_a_commit(
+    store, path, monkeypatch
+):
+    store.run("r").save({})
+    shutil.copy(path / "data.mdb", path / "data.new")
+    (path / "data.new").replace(path / "data.mdb")
+    flushed = []
+    monkeypatch.setattr(directory, "flush", flushed.append)
+    store.run("r").save({})
+    store.run("r").save({})
+    assert flushed == [path]
+
+
+@pytest.mark.parametrize("page_bytes", [16 << 10, 32 << 10])
+def test_a_store_from_a_machine_with_larger_pages(path, page_bytes):
+    path.mkdir()
+    file = path / "data.mdb"
+    lmdb.open(str(file), subdir=False, lock=False, lib_version=0).close()
+    empty = file.read_bytes()
+    metas = [empty[: len(empty) // 2], empty[len(empty) // 2 :]]
+    size = page_bytes.to_bytes(4, sys.byteorder)
+    file.write_bytes(b"".join((m[:40] + size + m[44:152]).ljust(page_bytes, b"\0") for m in metas))
+    with lmdb.open(str(file), subdir=False, lock=False) as env, env.begin(write=True) as txn:
+        assert env.stat()["psize"] == page_bytes
+        tables.write_stamp(txn, 0, 0)
+    states = [blob(seed, 700 * seed) for seed in range(40)]
+    for state in states:
+        with casstore.open(path) as store:
+            store.run("r").save(state)
+    with casstore.open(path) as store:
+        assert store._engine.backend.check() == []
+        for _ in range(2):
+            assert [store.run("r").restore(step) for step in range(40)] == states
+            store.gc()
 
 
 def test_a_sweep_erases_and_shrinks_and_an_idle_process_follows_it(store, path):

@@ -1,12 +1,12 @@
 """The `Backend` protocol on an LMDB directory."""
 
-import fcntl
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
 from pathlib import Path
 
+import lmdb
 from blake3 import blake3
 
 from ..._errors import StorageError
@@ -14,8 +14,9 @@ from ..._format.rows import Row
 from .._protocol import Change, Usage
 from . import tables
 from .directory import Directory, open_directory
+from .failures import translate
 from .inspection import structural_problems
-from .locks import FileLock, is_locked
+from .locks import FileLock, is_locked, remove_unheld
 from .mapping import Transaction
 from .rebuild import Rebuild, batches
 
@@ -71,10 +72,9 @@ class LmdbBackend:
 
     def chunks(self, ids: Sequence[bytes]) -> dict[bytes, bytes]:
         directory = self._directory
-        keys = [tables.CHUNKS + address for address in ids]
-        found = directory.read(lambda txn: txn.cursor().getmulti(keys))
-        directory.file.touched(sum(len(data) for _, data in found))
-        return {key[1:]: data for key, data in found}
+        found = directory.read(lambda txn: tables.find_chunks(txn, ids))
+        directory.file.touched(sum(map(len, found.values())))
+        return found
 
     def commit(self, changes: Iterable[Change], chunks: Mapping[bytes, bytes]) -> None:
         directory = self._directory
@@ -83,47 +83,41 @@ class LmdbBackend:
             directory.file.touched(sum(map(len, chunks.values())))
 
     def exclusive(self, key: bytes) -> AbstractContextManager[None]:
-        return self._directory.locked(fcntl.LOCK_EX)
+        return self._directory.exclusive()
 
     def hold(self, key: bytes) -> Callable[[], None] | None:
         directory = self._directory
         directory.check_writable()
         lock = FileLock(self._lock_path(key))
-        with directory.locked(fcntl.LOCK_EX):
-            if not lock.acquire():
-                return None
+        if not directory.locked(lock.acquire):
+            return None
 
         def release() -> None:
             try:
-                with directory.locked(fcntl.LOCK_EX):
-                    lock.release()
+                directory.locked(lock.release)
             except StorageError:
                 lock.close()  # the store is closed or gone; gc removes the file
 
         return release
 
     def held(self, key: bytes) -> bool:
-        with self._directory.locked(fcntl.LOCK_SH):
-            return is_locked(self._lock_path(key))
+        return self._directory.locked(is_locked, self._lock_path(key))
 
     def sweep(self, tighten: Callable[[bytes, bytes], bytes]) -> int:
         directory = self._directory
         while (release := self.hold(_SWEEP_LOCK)) is None:
             time.sleep(_SWEEP_POLL_SECONDS)
         try:
-            with directory.locked(fcntl.LOCK_EX):
-                for path in directory.path.glob("*.lock"):
-                    if not is_locked(path):
-                        path.unlink()
-            with directory.translating():
-                return Rebuild(directory).run(tighten)
+            directory.locked(remove_unheld, directory.path)
+            return Rebuild(directory).run(tighten)
+        except (lmdb.Error, OSError) as error:
+            raise translate(error, directory.path) from error
         finally:
             release()
 
     def check(self) -> list[str]:
         directory = self._directory
-        with directory.locked(fcntl.LOCK_SH):
-            return structural_problems(directory.file.path)
+        return directory.locked(structural_problems, directory.file.path)
 
     def usage(self) -> Usage:
         directory = self._directory
@@ -131,9 +125,7 @@ class LmdbBackend:
         for batch in batches(directory.read, directory.file, b""):
             chunks += sum(key.startswith(tables.CHUNKS) for key, _ in batch)
             stored += sum(len(value) for _, value in batch)
-        with directory.locked(fcntl.LOCK_SH):
-            disk = sum(path.stat().st_blocks * 512 for path in directory.path.glob("*.mdb"))
-        return Usage(chunks, stored, disk)
+        return Usage(chunks, stored, directory.locked(directory.file.path.stat).st_blocks * 512)
 
     def close(self) -> None:
         directory, self._opened = self._opened, None

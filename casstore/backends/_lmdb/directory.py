@@ -2,17 +2,19 @@
 
 The lock is `flock` on the directory itself. LMDB's own lock file is left unused: it leaks reader
 slots when a reader is killed, stops working when the same process copies it, and cannot cover
-the moment when gc replaces the data file.
+the moment when gc replaces the data file. Readers take the lock exclusively too, because `flock`
+lets overlapping shared holders keep a writer waiting without end.
 """
 
 import errno
 import fcntl
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 import lmdb
 
@@ -23,6 +25,7 @@ from .inspection import check_before_mapping
 from .mapping import MappedFile, Transaction, scratch_file
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 DATA_FILE = "data.mdb"
 SCRATCH_FILE = "data.new"
@@ -55,7 +58,7 @@ def open_directory(path: Path, create: bool) -> "Directory":
     except OSError as error:
         raise translate(error, path) from error
     try:
-        directory.prepare(create)
+        directory.locked(directory.prepare, create)
     except BaseException:
         directory.release()
         raise
@@ -73,69 +76,81 @@ class Directory:
         self.mutex = self.file.mutex
         self._fd: int | None = None
         self._close_fd: Callable[[], object] = lambda: None
-        self._locked = False
+        self._is_in_use = self._keeps_lock = self._name_is_flushed = False
         self._inode = self._size = self._extent = 0  # of the data file, when it was last used
         forking.watch(self)
 
     def prepare(self, create: bool) -> None:
-        with self.locked(fcntl.LOCK_EX):
-            if not self.file.path.exists():
-                self._create_data_file(create)
-            self._inode = 0  # check the file afresh for each new user
-            self.read(tables.read_stamp)
+        if not self.file.path.exists():
+            self._create_data_file(create)
+        self._inode = 0  # check the file afresh for each new user
+        self._follow_data_file()
 
     def release(self) -> None:
         with forking.registry_mutex, self.mutex:
             self.users -= 1
-            if not self.users:
-                self.before_fork()
-                self.in_child()
+            if not self.users and not self._is_in_use:
+                self._close()
                 if _open_directories.get(self._identity) is self:
                     del _open_directories[self._identity]
 
     def read(self, work: Callable[[Transaction], T]) -> T:
-        with self.locked(fcntl.LOCK_SH):
-            self._follow_data_file()
-            return self.file.transact(work)
+        return self.locked(self.read_under_lock, work)
 
-    def write(self, work: Callable[[Transaction], T]) -> T:
-        with self.locked(fcntl.LOCK_EX):
-            self.check_writable()
-            self._follow_data_file()
-            result = self.file.transact(work, write=True)
-            self._cover_free_pages()
-            return result
+    def read_under_lock(self, work: Callable[[Transaction], T]) -> T:
+        self._follow_data_file()
+        return self.file.transact(work)
+
+    def write(self, work: Callable[[Transaction], None]) -> None:
+        self.locked(self._write_under_lock, work)
+
+    def _write_under_lock(self, work: Callable[[Transaction], None]) -> None:
+        self.check_writable()
+        self._follow_data_file()
+        if not self._name_is_flushed:  # whoever renamed the file may have died before flushing
+            flush(self.path)
+            self._name_is_flushed = True
+        self.file.transact(work, write=True)
+        self._cover_free_pages()
 
     def check_writable(self) -> None:
         if not self._writable:
             raise translate(OSError(errno.EROFS, "read-only"), self.path)
 
-    @contextmanager
-    def locked(self, mode: int) -> Iterator[None]:
-        """Nests, provided that the outermost use is the strongest."""
+    def locked(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Not a context manager, since an interrupt can keep one from ever unlocking."""
         with self.mutex:
-            if self._locked:
-                with self.translating():
-                    yield
-                return
+            if self._is_in_use:
+                raise StorageError(
+                    f"a signal handler or finalizer used store {str(self.path)!r} in the middle"
+                    " of another use; let it set a flag or raise instead"
+                )
             try:
-                fd = self._descriptor()
-                try:
-                    self._locked = True
-                    fcntl.flock(fd, mode)
-                    yield
-                finally:
-                    self._locked = False
-                    fcntl.flock(fd, fcntl.LOCK_UN)
+                self._is_in_use = True
+                fcntl.flock(self._descriptor(), fcntl.LOCK_EX)
+                return work(*arguments)
             except (lmdb.Error, OSError) as error:
                 raise translate(error, self.path) from error
+            finally:
+                self._is_in_use = False
+                if not self._keeps_lock and self._fd is not None:
+                    fcntl.flock(self._fd, fcntl.LOCK_UN)
+                if not self.users:  # a signal handler closed the store meanwhile
+                    self._close()
 
     @contextmanager
-    def translating(self) -> Iterator[None]:
-        try:
-            yield
-        except (lmdb.Error, OSError) as error:
-            raise translate(error, self.path) from error
+    def exclusive(self) -> Iterator[None]:
+        """Keep the lock from one use to the next."""
+        with self.mutex:
+            kept_before = self._keeps_lock
+            try:
+                self._keeps_lock = True
+                self.locked(lambda: None)
+                yield
+            finally:
+                self._keeps_lock = kept_before
+                if not (kept_before or self._is_in_use) and self._fd is not None:
+                    fcntl.flock(self._fd, fcntl.LOCK_UN)
 
     def install(self, scratch: MappedFile) -> None:
         """Make `scratch` the data file. The rename is the commit point."""
@@ -152,6 +167,10 @@ class Directory:
         self._close_fd()
         self._fd = None
 
+    def _close(self) -> None:
+        self.file.close()
+        self.in_child()
+
     def _descriptor(self) -> int:
         if self._fd is None:
             if not self.users:
@@ -166,6 +185,7 @@ class Directory:
         status = os.stat(self._data_path)
         if status.st_ino != self._inode or not self.file.is_open or self._is_cut(status.st_size):
             self.file.close()
+            self._name_is_flushed = False
             if _identity(self.path.stat()) != self._identity:
                 raise StorageError(f"store {str(self.path)!r} was replaced; open it again")
             check_before_mapping(self.file.path)
@@ -205,7 +225,10 @@ class Directory:
 def flush(path: Path) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(fd)
+        if sys.platform == "darwin":  # its fsync leaves the data in the drive's cache
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+        else:
+            os.fsync(fd)
     finally:
         os.close(fd)
 

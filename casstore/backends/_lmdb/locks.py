@@ -52,6 +52,12 @@ def is_locked(path: Path) -> bool:
         return not _try_lock(file.fileno(), fcntl.LOCK_SH)
 
 
+def remove_unheld(directory: Path) -> None:
+    for path in directory.glob("*.lock"):
+        if not is_locked(path):
+            path.unlink()
+
+
 def _try_lock(fd: int, mode: int) -> bool:
     try:
         fcntl.flock(fd, mode | fcntl.LOCK_NB)

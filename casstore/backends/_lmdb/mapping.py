@@ -68,10 +68,7 @@ class MappedFile:
     before_fork = in_child = close
 
     def _attempt(self, work: Callable[[Transaction], T], write: bool) -> T:
-        if self._env is None:
-            self._env = self._open()
-            self._page_size = self._env.stat()["psize"]
-        txn = self._env.begin(write=write)
+        txn = (self._env or self._open()).begin(write=write)
         try:
             result = work(txn)
             if write:
@@ -84,8 +81,9 @@ class MappedFile:
         with self.path.open("rb", buffering=0) as file:
             first_free_fd, status = file.fileno(), os.fstat(file.fileno())
         size = status.st_size
-        env = lmdb.open(
-            str(self.path),
+        # Kept at once: one that an interrupt left in a traceback would bar opening the file again.
+        env = self._env = lmdb.open(
+            os.fsencode(self.path),  # a str must be valid UTF-8
             map_size=(size + size // 4 + self._headroom) >> 20 << 20,
             subdir=False,
             readonly=not self._writable,
@@ -95,6 +93,7 @@ class MappedFile:
             lock=False,
             lib_version=0,  # the default file format depends on an environment variable
         )
+        self._page_size = env.stat()["psize"]
         # LMDB leaves its descriptor open across exec, and does not say which one it is.
         for fd in range(first_free_fd, first_free_fd + _NEARBY_FDS):
             with suppress(OSError):

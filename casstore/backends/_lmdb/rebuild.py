@@ -4,7 +4,6 @@ The copy runs in short transactions beside writers. Every commit changes a head,
 heads afterwards finds all that the copy missed. Only the last such comparison blocks writers.
 """
 
-import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -30,6 +29,7 @@ _SHRINK_BYTES = 32 << 20
 class Rebuild:
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
+        self._read = directory.read
         self._scratch = scratch_file(directory.path / SCRATCH_FILE)
         forking.watch(self._scratch)
         self._copied: set[bytes] = set()
@@ -47,7 +47,9 @@ class Rebuild:
                 flush(self._scratch.path)
                 if self._written - before < _SMALL_CATCH_UP_BYTES:
                     break
-            self._swap()
+            with self._directory.file.path.open("r+b") as old_file:
+                self._directory.locked(self._swap, old_file.fileno())
+                _give_back(old_file.fileno())
         finally:
             self._scratch.close()
             self._scratch.path.unlink(missing_ok=True)
@@ -86,7 +88,7 @@ class Rebuild:
         for batch in self._old(HEADS):
             runs.update(_run_number(*item) for item in batch)
             self._put(batch, append=True)
-        self._put([(STAMP, self._directory.read(lambda txn: txn.get(STAMP, b"")))], append=True)
+        self._put([(STAMP, self._read(lambda txn: txn.get(STAMP, b"")))], append=True)
         last = b""
         for table in (SUMMARIES, ROWS):
             for batch in self._old(table):
@@ -113,34 +115,32 @@ class Rebuild:
         missing = iter(sorted(self._wanted - self._copied))
         self._wanted.clear()
         while batch := list(islice(missing, 32)):
-            self._put(self._directory.read(partial(self._get_chunks, batch)))
+            self._put(self._read(partial(self._get_chunks, batch)))
             self._copied.update(batch)
         return heads
 
     def _get_chunks(self, addresses: list[bytes], txn: Transaction) -> Items:
-        items = txn.cursor().getmulti([CHUNKS + address for address in addresses])
-        if len(items) != len(addresses):
+        found = tables.find_chunks(txn, addresses)
+        if len(found) != len(addresses):
             raise Corrupt("a chunk that a run needs is missing")
-        self._directory.file.touched(sum(len(value) for _, value in items))
-        return items
+        self._directory.file.touched(sum(map(len, found.values())))
+        return [(CHUNKS + address, data) for address, data in found.items()]
 
-    def _swap(self) -> None:
-        directory = self._directory
-        with directory.file.path.open("r+b") as old_file:
-            with directory.locked(fcntl.LOCK_EX):
-                heads = self._catch_up()
-                stamp = directory.read(tables.read_stamp)
-                if heads != stamp.heads:
-                    raise Corrupt(f"the store should have {stamp.heads} heads, but has {heads}")
-                self._scratch.transact(
-                    lambda txn: tables.write_stamp(txn, stamp.next_run, heads), write=True
-                )
-                _copy_ownership(old_file.fileno(), self._scratch)
-                directory.install(self._scratch)
-            _give_back(old_file.fileno())
+    def _swap(self, old_fd: int) -> None:
+        """One use of the lock, so that not even a signal handler commits before the rename."""
+        self._read = self._directory.read_under_lock
+        heads = self._catch_up()
+        stamp = self._read(tables.read_stamp)
+        if heads != stamp.heads:
+            raise Corrupt(f"the store should have {stamp.heads} heads, but has {heads}")
+        self._scratch.transact(
+            lambda txn: tables.write_stamp(txn, stamp.next_run, heads), write=True
+        )
+        _copy_ownership(old_fd, self._scratch)
+        self._directory.install(self._scratch)
 
     def _old(self, prefix: bytes) -> Iterator[Items]:
-        return batches(self._directory.read, self._directory.file, prefix)
+        return batches(self._read, self._directory.file, prefix)
 
     def _new(self, prefix: bytes) -> Iterator[Items]:
         return batches(self._scratch.transact, self._scratch, prefix)

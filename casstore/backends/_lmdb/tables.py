@@ -5,6 +5,7 @@ Rows come last and carry a small, rising run number, so that they fill pages fro
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 from zlib import crc32
 
@@ -69,6 +70,11 @@ def scan(txn: Transaction, prefix: bytes, start: bytes = b"") -> Iterator[tuple[
             yield key, value
 
 
+def find_chunks(txn: Transaction, ids: Iterable[bytes]) -> dict[bytes, bytes]:
+    """`get` releases the GIL once for a key, and `getmulti` three times."""
+    return {address: data for address in ids if (data := txn.get(CHUNKS + address)) is not None}
+
+
 def decode_head_entry(key: bytes, value: bytes) -> HeadEntry:
     place = value[8:_HEAD_AT]
     if value[:8] != _checksum(key) + _checksum(place):
@@ -129,10 +135,8 @@ def _summaries_from(txn: Transaction, run: bytes, position: int, count: int) -> 
         cursor.prev() if cursor.set_range(prefix + (position + 1).to_bytes(8)) else cursor.last()
     )
     start = cursor.key() if found and cursor.key().startswith(prefix) else prefix
-    return {
-        int.from_bytes(key[-8:]): value
-        for _, (key, value) in zip(range(count), scan(txn, prefix, start), strict=False)
-    }
+    summaries = islice(scan(txn, prefix, start), count)
+    return {int.from_bytes(key[-8:]): value for key, value in summaries}
 
 
 def chunks_named(key: bytes, value: bytes) -> tuple[bytes, ...]:
