@@ -29,7 +29,7 @@ _PAGE_ALIASES = 100_000  # their keys are hashes, so each page may read every ru
 
 def collect(engine: Engine, policy: Policy, dry_run: bool, tick: Tick = lambda: None) -> GcReport:
     engine.require("read" if dry_run else "gc")
-    before = engine.backend.usage()
+    before = engine.backend.disk_bytes()
     collector = _Collector(engine, policy, dry_run, tick)
     try:
         swept = collector.run()
@@ -39,20 +39,20 @@ def collect(engine: Engine, policy: Policy, dry_run: bool, tick: Tick = lambda: 
             " damaged runs or copy the others to a new store"
         ) from None
     except DiskFull as error:
-        megabytes = min(before.disk_bytes, before.stored_bytes * 5 // 4) // 1_000_000 + 1
+        megabytes = min(before, engine.backend.usage().stored_bytes * 5 // 4) // 1_000_000 + 1
         raise DiskFull(
             f"gc stopped with nothing lost, and needs up to {megabytes:,} MB of free disk: {error}"
         ) from None
-    after = before.disk_bytes if dry_run else engine.backend.usage().disk_bytes
+    after = before if dry_run else engine.backend.disk_bytes()
     return GcReport(
         dry_run,
         collector.dropped_runs,
         collector.dropped_steps,
         collector.dropped_entries,
         swept,
-        before.disk_bytes,
+        before,
         after,
-        max(0, before.disk_bytes - after),
+        max(0, before - after),
     )
 
 

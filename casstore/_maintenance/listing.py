@@ -45,5 +45,5 @@ def stats(engine: Engine) -> Stats:
         runs += 1
         steps += run.steps
         logical_bytes += run.logical_bytes
-    chunks, stored_bytes, disk_bytes = engine.backend.usage()
-    return Stats(runs, steps, chunks, logical_bytes, stored_bytes, disk_bytes)
+    chunks, stored_bytes = engine.backend.usage()
+    return Stats(runs, steps, chunks, logical_bytes, stored_bytes, engine.backend.disk_bytes())

@@ -26,7 +26,6 @@ class Change(NamedTuple):
 class Usage(NamedTuple):
     chunks: int
     stored_bytes: int  # heads, rows and chunks
-    disk_bytes: int
 
 
 @runtime_checkable
@@ -88,7 +87,10 @@ class Backend(Protocol):
         """Problems in the database's own structure."""
 
     def usage(self) -> Usage:
-        """What the store takes."""
+        """What the store holds. This may read all of it."""
+
+    def disk_bytes(self) -> int:
+        """What the database takes for that. This is quick."""
 
     def close(self) -> None:
         """Release connections and files. Closing twice is harmless."""

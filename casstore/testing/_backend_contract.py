@@ -550,12 +550,12 @@ class BackendContract:
 
     def test_usage_counts_heads_rows_and_chunks(self, backend: Backend) -> None:
         noise = Random(0).randbytes(50_000)
-        before = backend.usage()
+        before, disk_before = backend.usage(), backend.disk_bytes()
         backend.commit([Change(b"a", None, noise, [Row(1, b"", (), noise)])], {_id(1): noise})
         after = backend.usage()
         assert after.chunks == 1
         assert 3 * len(noise) <= after.stored_bytes - before.stored_bytes < 4 * len(noise)
-        assert after.disk_bytes > before.disk_bytes
+        assert backend.disk_bytes() > disk_before
 
     def test_a_forked_child_leaves_its_parent_unharmed(self, backend: Backend) -> None:
         _increment(backend, b"a")

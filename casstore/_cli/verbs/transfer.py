@@ -123,9 +123,9 @@ def import_(
         receiving_store(location, key_file, contract, check) as store,
         progress("Importing") as meter,
     ):
-        before = store._engine.backend.usage().disk_bytes
+        before = store._engine.backend.disk_bytes()
         report = importer.bring(store, meter)
-        after = store._engine.backend.usage().disk_bytes
+        after = store._engine.backend.disk_bytes()
     if isinstance(report, CopyReport):
         source_bytes, summary = Path(path).stat().st_size, _moved("Imported", report)
         moved = fields_of(report)

@@ -125,7 +125,11 @@ class LmdbBackend:
         for batch in batches(directory.read, directory.file, b""):
             chunks += sum(key.startswith(tables.CHUNKS) for key, _ in batch)
             stored += sum(len(value) for _, value in batch)
-        return Usage(chunks, stored, directory.locked(directory.file.path.stat).st_blocks * 512)
+        return Usage(chunks, stored)
+
+    def disk_bytes(self) -> int:
+        directory = self._directory
+        return directory.locked(directory.file.path.stat).st_blocks * 512
 
     def close(self) -> None:
         directory, self._opened = self._opened, None

@@ -14,7 +14,7 @@ Transaction: TypeAlias = "lmdb.Transaction[bytes]"
 
 _MAP_HEADROOM = 64 << 20  # small, so that many stores fit under `ulimit -v`
 _NEARBY_FDS = 8
-_REMAP_AFTER_BYTES = 32 << 20  # pages once read count as resident until they are unmapped
+_REMAP_AFTER_BYTES = 8 << 20  # pages once read count as resident until they are unmapped
 _BYTES_A_TRANSACTION = 16 << 10  # the pages from the root down to a head and a row
 
 

@@ -73,6 +73,9 @@ class PostgresBackend:
     def usage(self) -> Usage:
         return Usage._make(self._session.query("usage")[0])
 
+    def disk_bytes(self) -> int:
+        return int(self._session.query("disk_bytes")[0][0])
+
     def close(self) -> None:
         self._is_closed = True
         if session := self._sessions.pop(os.getpid(), None):

@@ -114,7 +114,7 @@ FROM (SELECT run FROM {schema}.cas_rows UNION ALL SELECT run FROM {schema}.cas_s
 WHERE NOT EXISTS (SELECT FROM {schema}.cas_heads AS h WHERE h.run = r.run)
 
 -- name: usage
-SELECT chunks.count, (chunks.size + heads.size + rows.size + slots.size)::bigint, disk.size::bigint
+SELECT chunks.count, (chunks.size + heads.size + rows.size + slots.size)::bigint
 FROM
     (SELECT count(*), coalesce(sum(length(data)), 0) AS size FROM {schema}.cas_chunks) AS chunks,
     (SELECT coalesce(sum(length(head)), 0) AS size FROM {schema}.cas_heads) AS heads,
@@ -125,8 +125,8 @@ FROM
     (
         SELECT coalesce(sum(length(data)), 0)
         FROM {schema}.cas_slots JOIN {schema}.cas_heads AS h USING (run) WHERE slot < h.slots
-    ) AS slots (size),
-    (
-        SELECT sum(pg_total_relation_size(('{schema}.cas_' || name)::regclass)) AS size
-        FROM unnest('{version,heads,rows,slots,chunks,leases,receipts}'::text[]) AS name
-    ) AS disk
+    ) AS slots (size)
+
+-- name: disk_bytes
+SELECT sum(pg_total_relation_size(('{schema}.cas_' || name)::regclass))
+FROM unnest('{version,heads,rows,slots,chunks,leases,receipts}'::text[]) AS name
