@@ -72,8 +72,7 @@ class Placer:
     def _place_new(self, value: Buffer, start: int, end: int, base: Located | None) -> list[Piece]:
         """A stretch that the field's previous value, `base`, does not hold."""
         view = memoryview(value)
-        others = (f for f in self._current.values() if type(f) is Located and f is not base)
-        shared = self._shelf.find(value, start, end, others)
+        shared = self._shelf.find(value, start, end, self._current.values(), base)
         if not (shared and self._affordable(shared, end - start)):
             return self._store(view[start:end]) if start < end else []
         stored = [

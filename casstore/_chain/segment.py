@@ -61,8 +61,8 @@ class Segment:
         self.summary = rows.Summary(0)
         self.previous = 0  # the position of the record before this segment
         self.records: list[Record] = []
-        self.table: list[bytes] = []
-        self.sources: list[bytes] = []
+        self.chunks: list[bytes] = []  # all that its rows name
+        self.table: list[bytes] = []  # those that pieces can name
         self.stream = bytearray()
         self.rows = len(stored)
         self.shared = b""  # the content of the chunk that it is compressed against, if any
@@ -111,8 +111,8 @@ class Segment:
             dictionary = self.shared if shared else rows.recent_part(self.stream)
             self.stream += rows.decompress(payload, sum(block.size for block in frame), dictionary)
         for row, block in zip(stored, blocks, strict=False):
-            self.table += row.chunks
-            self.sources += row.chunks[:-1] if block.mode & rows.SHARES else row.chunks
+            self.chunks += row.chunks
+            self.table += row.chunks[:-1] if block.mode & rows.SHARES else row.chunks
         self.records = decode_records(self.stream, sum(block.records for block in blocks))
         order = [record.position for record in self.records]
         last = stored[len(blocks) - 1].position + blocks[-1].span
@@ -152,7 +152,7 @@ class Segment:
             elif len(field) == 1:
                 del fields[name]
             else:
-                fields[name] = Located.stored(field, self.sources, fields.get(name))
+                fields[name] = Located.stored(field, self.table, fields.get(name))
         return fields if record.order is None else {name: fields[name] for name in record.order}
 
     def _checked(self, record: Record, parent: bytes, fields: dict[bytes, Field]) -> Manifest:

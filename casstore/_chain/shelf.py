@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 from .._format.records import Piece
 from .matching import MIN_MATCH, Buffer, Match, extend
-from .pieces import Layout, Located
+from .pieces import Field, Layout, Located
 
 _MAX_BYTES = 8 << 20
 _MAX_VALUES = 8192
@@ -42,15 +42,16 @@ class Shelf:
             field.value = None
 
     def find(
-        self, value: Buffer, start: int, end: int, current: Iterable[Located]
+        self, value: Buffer, start: int, end: int, current: Iterable[Field], base: Located | None
     ) -> list[tuple[Match, list[Piece]]]:
-        """Parts of `value[start:end]` that are on the shelf or in `current` fields, in order."""
+        """Parts of `value[start:end]` that are on the shelf or in `current` fields but `base`."""
         size = end - start
         if size < _MIN_SHARED or not (self._fields or size >= _SEARCH_LARGER_FROM):
             return []
         candidates: Iterable[Located] = islice(reversed(self._fields), 4 + size // _MIN_SHARED)
         if size >= _SEARCH_LARGER_FROM:
-            candidates = chain(candidates, islice(current, 64))
+            others = (field for field in current if type(field) is Located and field is not base)
+            candidates = chain(candidates, islice(others, 64))
         search = _Search(value, start, end)
         found = []
         for field in list(candidates):

@@ -44,7 +44,7 @@ class Tail:
         """With `stop`, only the records up to it stay, and the segment's rows are written anew."""
         tail = cls(segment.summary.previous, segment.previous)
         records = [r for r in segment.records if stop is None or r.position <= stop]
-        table = segment.sources if stop is None else segment.sources[: chunks_used(records)]
+        table = segment.table if stop is None else segment.table[: chunks_used(records)]
         tail.table = {address: index for index, address in enumerate(table)}
         for record in records:
             tail.append(record)
@@ -118,11 +118,8 @@ class Tail:
         payload = rows.compress_whole(self._stream, self._shared, level)
         self._stored = len(self.records), len(self._stream), len(self.table)
         self.rows, self._compressor = 1, None
-        mode, shared = (
-            (rows.SHARES, [chunk_id(self._shared)]) if self._shared else (rows.STARTS, [])
-        )
-        summary = Summary(self.previous_segment)
-        return self._row(0, 0, summary, [*self.table, *shared], mode, payload)
+        mode, summary = rows.SHARES if self._shared else rows.STARTS, Summary(self.previous_segment)
+        return self._row(0, 0, summary, [*self.table, *self._shared_ids()], mode, payload)
 
     def close(self, live: Iterable[Located], sink: ChunkSink, level: int = FAST_LEVEL) -> Row:
         """Stores the whole segment, and moves the `live` fields' inline bytes into a chunk.
@@ -142,8 +139,12 @@ class Tail:
             spilled = [sink.add(part) for part in _parts(payload)]
             mode, payload = mode | rows.IN_CHUNKS, b"".join(spilled)
         summary = summarize(self.previous_segment, self.records)
-        chunks = [*self.table, *spilled, *reversed(addresses)]
+        # The shared chunk stays, as a reader may have just fetched the row that this replaces.
+        chunks = [*self.table, *self._shared_ids(), *spilled, *reversed(addresses)]
         return self._row(0, 0, summary, chunks, mode, payload)
+
+    def _shared_ids(self) -> list[bytes]:
+        return [chunk_id(self._shared)] if self._shared else []
 
     def _gather(self, pieces: list[Piece], gathered: bytearray) -> list[Piece]:
         moved: list[Piece] = []

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from .._errors import ContractViolation, Corrupt, Error, NotFound, StorageError
 from .._format import positions
@@ -62,6 +63,7 @@ class _Known:
     head: Head | None
     composer: Composer | None
     memory: int = 0
+    turn: object = None  # keeps the run's lock from being made anew for each write
 
 
 def now() -> int:
@@ -79,42 +81,49 @@ class Writer:
 
     def _start(self) -> None:
         self._pid = os.getpid()
-        self._mutex = threading.Lock()
-        self._turn_ended = threading.Condition(self._mutex)
-        self._waiting = 0
-        self._busy: set[bytes] = set()
+        # Reentrant, since a signal handler may save in the middle of a save.
+        self._mutex = threading.RLock()
+        self._turns: WeakValueDictionary[bytes, threading.RLock] = WeakValueDictionary()
         self._known: dict[bytes, _Known] = {}  # least recently written first
         self.memory = 0
 
     def write(self, *appends: Append) -> list[Written]:
         """Commit atomically, and return where the first append's drafts went."""
-        keys = [append.key for append in appends]
-        known = self._begin_turn(keys)
-        try:
-            for attempt in range(MAX_ATTEMPTS):
-                was_cached = bool(known)
-                try:
-                    if attempt < OPTIMISTIC_ATTEMPTS:
-                        return self._attempt(appends, known)
-                    with self._backend.exclusive(keys[0]):
-                        return self._attempt(appends, known)
-                except BaseException as error:
-                    known.clear()
-                    # A refusal may rest on a cached head that is no longer the run's.
-                    is_stale = was_cached and isinstance(error, Error)
-                    if not isinstance(error, Conflict) and (
-                        isinstance(error, StorageError) or not is_stale
-                    ):
-                        raise
-        finally:
-            self._end_turn(keys, known)
-        raise StorageError("a commit kept conflicting with other writers")
+        # Threads take turns on a run, which spares them conflicts with one another.
+        with self._turn_on(appends[0].key):
+            with self._mutex:
+                known = {append.key: run for append in appends if (run := self._take(append.key))}
+            written = self._until_committed(appends, known)
+            with self._mutex:
+                for append in appends:
+                    if append.cache:
+                        self._remember(append.key, known[append.key])
+        return written
 
     def forget(self, key: bytes | None = None) -> None:
         """Make the next write read the run again, so that it builds on no damaged bytes."""
         with self._own_mutex():
             for forgotten in list(self._known) if key is None else [key]:
                 self._take(forgotten)
+
+    def _until_committed(
+        self, appends: Sequence[Append], known: dict[bytes, _Known]
+    ) -> list[Written]:
+        for attempt in range(MAX_ATTEMPTS):
+            was_cached = bool(known)
+            try:
+                if attempt < OPTIMISTIC_ATTEMPTS:
+                    return self._attempt(appends, known)
+                with self._backend.exclusive(appends[0].key):
+                    return self._attempt(appends, known)
+            except Conflict:
+                pass
+            except Error as error:
+                # A refusal may rest on a cached head that is no longer the run's.
+                if isinstance(error, StorageError) or not was_cached:
+                    raise
+            known.clear()
+        raise StorageError("a commit kept conflicting with other writers")
 
     def _attempt(self, appends: Sequence[Append], known: dict[bytes, _Known]) -> list[Written]:
         sink = ChunkSink(self._backend)
@@ -140,9 +149,6 @@ class Writer:
             run.stored_head = stored
             written.append(places)
         self._backend.commit(changes, sink.pending)
-        for append in appends:
-            if not append.cache:
-                del known[append.key]
         return written[0]
 
     def _read(self, append: Append) -> _Known:
@@ -199,28 +205,14 @@ class Writer:
         )
         return head, written
 
-    def _own_mutex(self) -> threading.Lock:
+    def _own_mutex(self) -> "threading.RLock":
         if self._pid != os.getpid():
             self._start()  # the parent's threads, and what they held, are not in this child
         return self._mutex
 
-    def _begin_turn(self, keys: list[bytes]) -> dict[bytes, _Known]:
-        """Threads take turns on a run, which spares them conflicts with one another."""
+    def _turn_on(self, key: bytes) -> "threading.RLock":
         with self._own_mutex():
-            while not self._busy.isdisjoint(keys):
-                self._waiting += 1
-                self._turn_ended.wait()
-            self._busy.update(keys)
-            return {key: run for key in keys if (run := self._take(key))}
-
-    def _end_turn(self, keys: list[bytes], known: dict[bytes, _Known]) -> None:
-        with self._mutex:
-            self._busy.difference_update(keys)
-            if self._waiting:
-                self._waiting = 0
-                self._turn_ended.notify_all()
-            for key, run in known.items():
-                self._remember(key, run)
+            return self._turns.get(key) or self._turns.setdefault(key, threading.RLock())
 
     def _take(self, key: bytes) -> _Known | None:
         run = self._known.pop(key, None)
@@ -229,14 +221,15 @@ class Writer:
         return run
 
     def _remember(self, key: bytes, run: _Known) -> None:
+        self._take(key)  # a write that did not wait for this one may have left it
         if run.composer is None:
             return
         run.memory = run.composer.memory
         if run.memory > CACHE_BYTES:
             run.memory = run.composer.shed()
-        self._known[key] = run
+        self._known[key], run.turn = run, self._turns.get(key)
         self.memory += run.memory
-        while self.memory > CACHE_BYTES:
+        while self.memory > CACHE_BYTES and self._known:
             self._take(next(iter(self._known)))
 
 

@@ -120,7 +120,7 @@ def whole_run(reader: Reader, take_chunks: Callable[[list[bytes]], None]) -> tup
     def gather(segments: Segments) -> tuple[Head, list[Row]]:
         gathered = []
         for segment, rows in segments:
-            take_chunks(segment.table)
+            take_chunks(segment.chunks)
             gathered += rows
         return reader.head, gathered
 

@@ -222,7 +222,7 @@ class _Copier:
     def _check_chunks(self, segments: Segments) -> None:
         for segment, _ in segments:
             self._tick()
-            checked = checked_chunks(self._target.backend, self._unknown(segment.table))
+            checked = checked_chunks(self._target.backend, self._unknown(segment.chunks))
             self._present.update(address for address, _ in checked)
 
     def _unknown(self, addresses: list[bytes]) -> list[bytes]:

@@ -16,7 +16,7 @@ def decoded_bytes(store):
         reader = engine.reader(key)
         found.append(head)
         for segment in reader.segments():
-            found += [segment.stream, *map(reader.source.chunk, segment.table)]
+            found += [segment.stream, *map(reader.source.chunk, segment.chunks)]
             for manifest in reader.manifests(segment):
                 found += reader.load(manifest).values()
     return b"\n".join(found)
