@@ -4,7 +4,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
@@ -13,6 +13,7 @@ from typing import Any
 
 import ormsgpack
 
+from .._chain.matching import Buffer
 from .._chain.notes import Note
 from .._chain.writer import Draft
 from .._engine import Engine, check_kind
@@ -33,7 +34,8 @@ _JOURNALS = ("-wal", "-journal")
 _NODE_CHANNELS_UNTIL_VERSION = 2
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-_Stored = dict[tuple[str, str, str | None], set[str]]  # field names, by lane, key and task
+_Write = tuple[str, bytes]  # a field's name and, if a later write may replace it, its value
+_Stored = dict[tuple[str, str, str | None], set[_Write]]  # by lane, key and task
 
 
 def import_sqlite(
@@ -75,7 +77,11 @@ def _reading(files: list[Path]) -> Iterator[sqlite3.Connection]:
             for file in files:
                 shutil.copyfile(file, folder / file.name)
             uri = (folder / files[0].name).as_uri()
-        yield stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
+        database = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
+        # SQLite misses whole pages, but reads zeros for the lost end of the last one.
+        if files[0].stat().st_size % database.execute("PRAGMA page_size").fetchone()[0]:
+            raise sqlite3.DatabaseError("it is cut short")
+        yield database
 
 
 class _Import:
@@ -129,8 +135,10 @@ class _Import:
         if head := reader.find_head():
             check_kind(head, heads.LANGGRAPH)
             for record in reader.scan(0, head.last):
-                names = stored.setdefault(_identity(record.note), set())
-                names.update(() if record.is_step else record.names)
+                writes = stored.setdefault(_identity(record.note), set())
+                if not record.is_step:
+                    values = reader.load(record, filter(_is_replaceable, record.names))
+                    writes.update(_writes({**dict.fromkeys(record.names, b""), **values}))
         return stored
 
     def _drafts(self, thread_id: str, lane: str, key: str, stored: _Stored) -> Iterator[Draft]:
@@ -161,7 +169,7 @@ class _Import:
             writes = [(at, channel, _field(kind, data)) for *_, at, channel, kind, data in group]
             fields, note = _records.writes_record(lane, key, task[0], task[1], writes)
             draft = self._draft(fields, note, time, has_nodes)
-            if not draft.values.keys() <= stored.get(_identity(note), set()):
+            if not _writes(draft.values) <= stored.get(_identity(note), set()):
                 yield draft
 
     def _draft(
@@ -177,11 +185,23 @@ def _identity(note: Note) -> tuple[str, str, str | None]:
     return note["lane"], note["key"], note.get("task")
 
 
+def _is_replaceable(field: str) -> bool:
+    return field.startswith("-")  # the index of an interrupt, a resume or an error
+
+
+def _writes(values: Mapping[str, Buffer]) -> set[_Write]:
+    return {(name, bytes(data) if _is_replaceable(name) else b"") for name, data in values.items()}
+
+
+def _unpack(data: bytes) -> Any:
+    return ormsgpack.unpackb(data, ext_hook=ormsgpack.Ext, option=ormsgpack.OPT_NON_STR_KEYS)
+
+
 def _read_checkpoint(kind: str, data: bytes, key: str) -> Any:
     if kind == "json":
         return read_json(data)
     if kind == MSGPACK:
-        return ormsgpack.unpackb(data, ext_hook=ormsgpack.Ext, option=ormsgpack.OPT_NON_STR_KEYS)
+        return _unpack(data)
     raise Unserializable(
         f"checkpoint {key!r} is stored as {kind!r}, which only its own serializer can read"
     )
@@ -192,7 +212,10 @@ def _dump(value: Any) -> Serialized:
 
 
 def _field(kind: str, data: bytes | None) -> Serialized:
-    return _dump(read_json(data or "")) if kind == "json" else to_field(kind, data or b"")
+    data = data or b""
+    if kind == "json":
+        return _dump(read_json(data))
+    return _dump(_unpack(data)) if kind == MSGPACK else to_field(kind, data)
 
 
 def _microseconds(timestamp: str | None) -> int | None:

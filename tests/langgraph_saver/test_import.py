@@ -10,7 +10,7 @@ import pytest
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.types import Command, Send
+from langgraph.types import Command, Send, interrupt
 
 import casstore
 from casstore import Contract
@@ -18,7 +18,7 @@ from casstore.langgraph import CasstoreSaver, _sqlite
 from casstore.langgraph._sqlite import import_sqlite
 from casstore.testing import assert_contract
 
-from .graphs import DeltaLog, counter, echo, put, review, thread
+from .graphs import DeltaLog, Log, counter, echo, one_node, put, review, thread
 
 CANARY = "canary-4111"
 
@@ -98,6 +98,45 @@ def test_a_rerun_adds_only_what_is_missing(source, store, monkeypatch):
     stats = store.stats()
     assert import_sqlite(store, source).checkpoints == 0
     assert store.stats() == stats
+
+
+@pytest.mark.parametrize("contract", [None, Contract(encrypt=["log"])])
+def test_a_rerun_brings_later_interrupts_and_never_an_earlier_one(tmp_path, path, contract):
+    def questions(saver):
+        return one_node(saver, lambda state: {"log": [interrupt(n) for n in range(5)]}, Log)
+
+    file = tmp_path / "asking.db"
+    with (
+        SqliteSaver.from_conn_string(str(file)) as saver,
+        casstore.open(path, contract=contract, key=bytes(32)) as store,
+    ):
+        for given in {"log": []}, Command(resume="a"), Command(resume="b"):
+            questions(saver).invoke(given, thread())
+            import_sqlite(store, file)
+            assert same_as(file, store)
+        graph = questions(CasstoreSaver(store))
+        graph.invoke(Command(resume="c"), thread())
+        import_sqlite(store, file)
+        assert graph.get_state(thread()).interrupts[0].value == 3
+
+
+@pytest.mark.parametrize("lost", [100, 4096])
+def test_a_file_that_is_cut_short_is_refused(tmp_path, store, lost):
+    file = tmp_path / "cut.db"
+    with SqliteSaver.from_conn_string(str(file)) as saver:
+        saver.put_writes(put(saver, "0"), [("x", "text" * 5000)], "task")
+    file.write_bytes(file.read_bytes()[:-lost])
+    with pytest.raises(casstore.InvalidInput, match=r"cut\.db"):
+        import_sqlite(store, file)
+    assert list(store.runs()) == []
+
+
+@pytest.mark.parametrize("value", [None, b"\x92\x01", "text"])
+def test_a_damaged_write_is_refused(source, store, value):
+    with closing(sqlite3.connect(source)) as database, database:
+        database.execute("UPDATE writes SET value = ? WHERE channel = 'messages'", [value])
+    with pytest.raises(casstore.InvalidInput, match="of 'chat' is malformed"):
+        import_sqlite(store, source)
 
 
 def constructor(version, name, **parts):
