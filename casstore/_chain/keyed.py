@@ -80,12 +80,15 @@ class KeyedReader(OutlinedRun):
     def _descending(self, lane: str | None) -> Iterator[_Ranked]:
         """Reads a segment only once every step that outranks all of its steps has been given."""
         waiting: list[_Ranked] = []
+        epoch = self._epoch
         by_rank = sorted(self._outline, key=lambda at: (not at[1].closed, at[1].top_rank))
         for position, summary in reversed(by_rank):
             if lane is not None and not summary.may_hold(lane_term(lane)):
                 continue
             while summary.closed and waiting and waiting[-1][0] > summary.top_rank:
                 yield waiting.pop()
+            if self._epoch != epoch:
+                raise Rewritten  # a search noticed it while this listing was paused
             waiting += _ranked_steps(self._segment(position), lane)
             waiting.sort()
         yield from reversed(waiting)

@@ -186,6 +186,8 @@ def _has_unnamed_text(value: Any) -> bool:
     value = _unwrapped(value)
     if type(value) is dict and "__overwrite__" in value:
         return _has_unnamed_text(value["__overwrite__"])
+    if type(value) is dict and value.get("type") == "__overwrite__":  # one that went through JSON
+        return _has_unnamed_text(value.get("value"))
     if type(value) is list:
         return any(map(_has_unnamed_text, value))
     return type(value) in (str, bytes)

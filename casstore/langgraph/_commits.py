@@ -2,9 +2,11 @@
 
 import os
 import threading
+from collections import defaultdict
 
 from .._chain.writer import Append, Draft
 from .._engine import Engine
+from .._errors import Unserializable
 from .._format import heads
 from ._prompts import system_prompt
 
@@ -16,6 +18,7 @@ class Batch:
         self.name = name
         self.drafts: list[Draft] = []
         self.is_final = False
+        self.is_taken = False  # by the caller who commits it
         self.failure: BaseException | None = None
         self.pending = threading.Lock()  # held until it is committed; far cheaper than a Future
         self.pending.acquire()
@@ -26,12 +29,13 @@ class Commits:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._lock = threading.Lock()
-        self._open: dict[tuple[int, str], Batch] = {}  # by process too, in case of a fork
+        # By process, since a forked child has none of the threads that were using them.
+        self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+        self._open: dict[tuple[int, str], Batch] = {}
 
     def add(self, name: str, draft: Draft, *, is_final: bool = False) -> Batch:
         slot = os.getpid(), name
-        with self._lock:
+        with self._locks[slot[0]]:
             batch = self._open.get(slot)
             if batch is None:
                 batch = self._open[slot] = Batch(name)
@@ -44,24 +48,33 @@ class Commits:
         if batch.pending.acquire(timeout=_LINGER_SECONDS):
             batch.pending.release()
 
-    def flush(self, batch: Batch) -> None:
-        """Returns when the batch is durable. The first of its callers commits it for all."""
+    def close(self, name: str) -> None:
+        """Keep later records out of the batch that is open."""
+        slot = os.getpid(), name
+        with self._locks[slot[0]]:
+            self._open.pop(slot, None)
+
+    def flush(self, batch: Batch, draft: Draft) -> None:
+        """Returns when the draft is durable. The batch's first caller commits it for all."""
         slot = os.getpid(), batch.name
-        with self._lock:
-            if is_first := self._open.get(slot) is batch:
+        with self._locks[slot[0]]:
+            is_first, batch.is_taken = not batch.is_taken, True
+            if self._open.get(slot) is batch:
                 del self._open[slot]
         if is_first:
             try:
                 commit(self._engine, batch.name, batch.drafts, is_final=batch.is_final)
             except BaseException as error:
                 batch.failure = error
-                raise
             finally:
                 batch.pending.release()
         else:
             with batch.pending:
-                if batch.failure:
-                    raise batch.failure
+                pass
+        if isinstance(batch.failure, Unserializable) and len(batch.drafts) > 1:
+            commit(self._engine, batch.name, [draft])  # another one may be what is too large
+        elif batch.failure:
+            raise batch.failure
 
 
 def commit(engine: Engine, name: str, drafts: list[Draft], *, is_final: bool = False) -> None:

@@ -51,5 +51,6 @@ def list_checkpoints(
             continue
         with suppress(NotFound):
             thread = opened(thread_id)
-            if found := thread and thread.checkpoint(lane, key, wanted):
+            found = thread and thread.checkpoint(lane, key, wanted)
+            if thread and found and not thread.is_remnant(lane, key):
                 yield found

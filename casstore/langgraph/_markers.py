@@ -13,7 +13,10 @@ from ._codec import extension, pack
 
 _CLASSES = (Secret, pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
 
-SECRET_TYPES = [(cls.__module__, cls.__name__) for cls in _CLASSES]
+SECRET_TYPES = [
+    *((cls.__module__, cls.__name__) for cls in _CLASSES),
+    *(("pydantic.v1.types", name) for name in ("SecretStr", "SecretBytes")),
+]
 
 
 def mark_secret_subclasses(field: Serialized) -> Serialized:

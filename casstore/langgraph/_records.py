@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
-
 from .._chain.notes import Note
 from .._chain.writer import Draft
 from .._engine import Engine
@@ -22,7 +20,7 @@ NO_TRANSCRIPTS = (
     " stores each message once"
 )
 
-_TRANSCRIPT_TYPES = (_TranscriptWrite, _TranscriptRef)
+_TRANSCRIPT_TYPES = ("_TranscriptWrite", "_TranscriptRef")  # private, so they are not imported
 _TRIGGERS = ("branch:", "join:", "__start__", "__pregel_tasks")
 _COUNTERS = "counters_since_delta_snapshot"
 _CHECKPOINT_KEYS = {"v", "id", "ts", "channel_versions", "versions_seen", "updated_channels"}
@@ -47,7 +45,7 @@ def checkpoint_record(
     for name, value in list(channels.items()):
         if name in layout.OWN_FIELDS:
             raise InvalidInput(f"casstore reserves the name {name!r}; rename the channel")
-        if isinstance(value, _TRANSCRIPT_TYPES):
+        if isinstance(value, tuple) and type(value).__name__ in _TRANSCRIPT_TYPES:
             raise Unserializable(f"cannot store {name!r}: {NO_TRANSCRIPTS}")
         fields[name] = dump(value)
 

@@ -20,8 +20,10 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from .._chain.writer import Draft
 from .._engine import check_kind
 from .._errors import InvalidInput, NotFound, Unserializable
 from .._format import heads
@@ -46,9 +48,10 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
 
     def __init__(self, store: Store | Location, *, serde: SerializerProtocol | None = None) -> None:
         super().__init__(serde=serde)
-        if isinstance(self.serde, JsonPlusSerializer):
+        inner = self.serde.serde if isinstance(self.serde, EncryptedSerializer) else self.serde
+        if isinstance(inner, JsonPlusSerializer):
             # A strict one would load secrets as bare values, which the next save stores in clear.
-            self.serde = self.serde.with_msgpack_allowlist(SECRET_TYPES)
+            self.serde = self.with_allowlist(SECRET_TYPES).serde
         self._owns_store = not isinstance(store, Store)
         self.store = store if isinstance(store, Store) else open(store)
         self._engine = self.store._engine
@@ -62,9 +65,8 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        batch, saved = self._checkpoint(config, checkpoint, metadata)
-        self._commits.flush(batch)
-        return saved
+        self._commits.flush(*self._checkpoint(config, checkpoint, metadata))
+        return config_of(*_address(config), checkpoint["id"])
 
     def put_writes(
         self,
@@ -74,9 +76,9 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         if writes:
-            batch = self._writes(config, writes, task_id, task_path)
+            batch, draft = self._writes(config, writes, task_id, task_path)
             self._commits.linger(batch)
-            self._commits.flush(batch)
+            self._commits.flush(batch, draft)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id, lane = _address(config)
@@ -147,8 +149,8 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        batch, saved = self._checkpoint(config, checkpoint, metadata)
-        await self._aflush(batch)
+        saved = config_of(*_address(config), checkpoint["id"])
+        await self._aflush(*self._checkpoint(config, checkpoint, metadata))
         return saved
 
     async def aput_writes(
@@ -159,7 +161,7 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         if writes:
-            await self._aflush(self._writes(config, writes, task_id, task_path))
+            await self._aflush(*self._writes(config, writes, task_id, task_path))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await asyncio.to_thread(self.get_tuple, config)
@@ -184,8 +186,9 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         )
 
     async def adelete_thread(self, thread_id: str) -> None:
-        key = heads.run_key(thread_name(thread_id))
-        await self._engine.in_order(key, partial(self.delete_thread, thread_id))
+        name = thread_name(thread_id)
+        self._commits.close(name)
+        await self._engine.in_order(heads.run_key(name), partial(self.delete_thread, name))
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         await asyncio.to_thread(self.delete_for_runs, run_ids)
@@ -215,8 +218,9 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
     async def __aexit__(self, *exc_info: object) -> None:
         await asyncio.to_thread(self.close)
 
-    async def _aflush(self, batch: Batch) -> None:
-        await self._engine.in_order(heads.run_key(batch.name), partial(self._commits.flush, batch))
+    async def _aflush(self, batch: Batch, draft: Draft) -> None:
+        flush = partial(self._commits.flush, batch, draft)
+        await self._engine.in_order(heads.run_key(batch.name), flush)
 
     def _dump(self, value: Any) -> Serialized:
         field = self._messages.dump(self.serde, value)
@@ -224,19 +228,18 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
 
     def _checkpoint(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
-    ) -> tuple[Batch, RunnableConfig]:
-        """Encode it now, and return the batch that it is in, and its address."""
+    ) -> tuple[Batch, Draft]:
+        """Encode it now, and add it to its thread's next commit."""
         thread_id, lane = _address(config)
         metadata = get_checkpoint_metadata(config, metadata)
         parent = get_checkpoint_id(config)
         record = _records.checkpoint_record(lane, parent, checkpoint, metadata, self._dump)
         draft, is_final = _records.draft(self._engine, *record), _records.is_final(lane, checkpoint)
-        batch = self._commits.add(thread_name(thread_id), draft, is_final=is_final)
-        return batch, config_of(thread_id, lane, checkpoint["id"])
+        return self._commits.add(thread_name(thread_id), draft, is_final=is_final), draft
 
     def _writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
-    ) -> Batch:
+    ) -> tuple[Batch, Draft]:
         thread_id, lane = _address(config)
         dumped = [
             (WRITES_IDX_MAP.get(channel, index), channel, self._dump(value))
@@ -244,11 +247,12 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         ]
         key = config["configurable"]["checkpoint_id"]
         record = _records.writes_record(lane, key, task_id, path, dumped)
-        return self._commits.add(thread_name(thread_id), _records.draft(self._engine, *record))
+        draft = _records.draft(self._engine, *record)
+        return self._commits.add(thread_name(thread_id), draft), draft
 
 
 def _address(config: RunnableConfig) -> tuple[Any, str]:
-    return config["configurable"]["thread_id"], config["configurable"].get("checkpoint_ns", "")
+    return config["configurable"]["thread_id"], config["configurable"].get("checkpoint_ns") or ""
 
 
 def _several(ids: Sequence[str]) -> Sequence[str]:

@@ -18,7 +18,7 @@ from .._chain.keyed import KeyedReader
 from .._chain.segment import Manifest
 from .._engine import Engine, check_kind
 from .._errors import Corrupt, MissingKey, NotFound
-from .._format import heads
+from .._format import heads, positions
 from .._format.framing import parsing
 from .._secrets.layouts import langgraph as layout
 from ._codec import from_field
@@ -48,6 +48,7 @@ class Thread:
         self._thread_id = thread_id
         self._reader = engine.reader(heads.run_key(thread_name(thread_id)))
         self.keyed = KeyedReader(self._reader)
+        self._rebuildable: set[tuple[int, str]] = set()  # a step's position, and a delta channel
         check_kind(self._reader.head, heads.LANGGRAPH)
 
     def checkpoint(
@@ -78,28 +79,60 @@ class Thread:
         history: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
         remaining = set(channels)
         key = key or self.keyed.latest_key(lane)
-        for step, entries in self._ancestors(lane, key) if key and channels else ():
+        if not (key and channels):
+            return history
+        oldest = self.keyed.find(lane, key).step
+        for step, entries in self._ancestors(oldest):
             writes = [write for write in _writes(entries) if write.channel in remaining]
             for write in reversed(self._pending(writes)):
                 history[write[1]]["writes"].append(write)
             for name, seed in self._load(step, remaining.intersection(step.names)).items():
                 history[name]["seed"] = seed
                 remaining.remove(name)
+            oldest = step
             if not remaining:
                 break
+        # LangGraph would take what is left of a history for all of it.
+        for name in sorted(remaining):
+            is_dropped = self._is_thinned and self.keyed.find(lane, key).step is None
+            if is_dropped or (oldest and name in _inherited(oldest)):
+                raise NotFound(
+                    f"cannot rebuild {name!r} at checkpoint {key!r} of {self._reader.head.name!r}:"
+                    " a checkpoint that it is built from was deleted"
+                )
         for channel in history.values():
             channel["writes"].reverse()
         return history
 
-    def _ancestors(self, lane: str, key: str) -> Iterator[tuple[Manifest, list[Manifest]]]:
-        seen, step = {key}, self.keyed.find(lane, key).step
+    def is_remnant(self, lane: str, key: str) -> bool:
+        """Whether it was kept for one of its delta channels, without the history of another."""
+        step = self.keyed.find(lane, key).step if self._is_thinned else None
+        if step is None or all(self._can_rebuild(step, name) for name in _inherited(step)):
+            return False
+        return key != self.keyed.latest_key(lane)  # an older one must not pass for the latest
+
+    @property
+    def _is_thinned(self) -> bool:
+        head = self._reader.head
+        return head.steps <= positions.step_at(head.clock)
+
+    def _can_rebuild(self, step: Manifest, name: str) -> bool:
+        walked, ancestors = [], self._ancestors(step)
+        while name in _inherited(step) and (step.position, name) not in self._rebuildable:
+            walked.append((step.position, name))
+            if (parent := next(ancestors, None)) is None:
+                return False
+            step = parent[0]
+        self._rebuildable.update(walked)
+        return True
+
+    def _ancestors(self, step: Manifest | None) -> Iterator[tuple[Manifest, list[Manifest]]]:
+        seen = {step.note["key"]} if step else set()
         while step and (parent := step.note.get("parent")) and parent not in seen:
             seen.add(parent)
-            step, entries = self.keyed.find(lane, parent)
+            step, entries = self.keyed.find(step.note["lane"], parent)
             if step:
                 yield step, entries
-            elif self.keyed.find(lane, key).step is None:
-                raise NotFound(f"checkpoint {key} was dropped while its history was being read")
 
     def _pending(self, writes: Iterable[_Write]) -> list[PendingWrite]:
         return [(w.task_id, w.channel, self._load(w.entry, [w.field])[w.field]) for w in writes]
@@ -127,6 +160,11 @@ def open_thread(engine: Engine, serde: SerializerProtocol, thread_id: Any) -> Th
         return Thread(engine, serde, thread_id)
     except NotFound:
         return None
+
+
+def _inherited(step: Manifest) -> Sequence[str]:
+    """The delta channels that it builds on its parent's."""
+    return step.note.get("needs", ()) if "parent" in step.note else ()
 
 
 def _merged(parts: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 from contextlib import nullcontext
 
+import pydantic.v1
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
@@ -115,7 +116,12 @@ MESSAGE_OBJECTS = {
     "dict": {"role": "user", "content": CANARY},
     "overwrite": Overwrite([HumanMessage(CANARY)]),
 }
-MESSAGE_TEXT = {"pair": ("user", CANARY), "pairs": [("user", CANARY)], "text": CANARY}
+MESSAGE_TEXT = {
+    "pair": ("user", CANARY),
+    "pairs": [("user", CANARY)],
+    "text": CANARY,
+    "overwrite as JSON": {"type": "__overwrite__", "value": [("user", CANARY)]},
+}
 
 
 def cases(named):
@@ -258,7 +264,7 @@ def test_an_input_or_configuration_that_is_not_allowed_stores_nothing(path):
         assert list(store.runs()) == []
 
 
-@pytest.mark.parametrize("marker", [Secret, SecretStr])
+@pytest.mark.parametrize("marker", [Secret, SecretStr, pydantic.v1.SecretStr])
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_secret_is_sealed_wherever_it_sits_and_stays_a_secret(path, marker, strict):
     serde = JsonPlusSerializer(allowed_msgpack_modules=None if strict else True)
@@ -325,6 +331,13 @@ def test_opaque_output_under_a_rule_is_sealed_or_refused(tmp_path, serde):
             with pytest.raises(ContractViolation, match="profile"):
                 put(CasstoreSaver(store, serde=serde), "0", profile=profile)
             assert list(store.runs()) == []
+
+
+def test_a_secret_stays_one_under_a_strict_encrypted_serializer(store):
+    serde = EncryptedSerializer(Reversing(), JsonPlusSerializer(allowed_msgpack_modules=None))
+    saver = CasstoreSaver(store, serde=serde)
+    put(saver, "0", token=Secret(CANARY))
+    assert saver.get(thread())["channel_values"] == {"token": Secret(CANARY)}
 
 
 def test_a_pickled_secret_is_sealed(path):

@@ -9,6 +9,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import HumanMessage
+from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
@@ -17,7 +18,7 @@ from langgraph.types import Command, interrupt
 import casstore
 from casstore.langgraph import CasstoreSaver
 
-from .graphs import DeltaLog, Log, counter, echo, one_node, review, thread
+from .graphs import DeltaLog, Log, counter, echo, extend, one_node, review, thread
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -141,6 +142,48 @@ def test_delete_for_runs_spares_what_a_later_run_is_built_from(saver):
     assert saver.get_tuple(thread()) is None
 
 
+class TwoDeltas(DeltaLog):
+    other: Annotated[list, DeltaChannel(extend, snapshot_frequency=5)]
+
+
+@pytest.mark.parametrize("turns", range(8, 16, 2))
+def test_history_has_only_whole_states_after_prune(saver, turns):
+    graph = one_node(saver, lambda s: dict.fromkeys(s, (len(s["log"]),)), TwoDeltas)
+    for _ in range(turns):
+        graph.invoke({"log": []}, thread())
+    before = history(graph)
+    saver.prune(["t"])
+    after = history(graph)
+    assert after[0] == before[0] and len(after) < len(before)
+    assert all(state in before for state in after)
+
+
+def test_a_delta_channel_that_was_written_after_the_last_prune_is_whole(saver):
+    graph = one_node(saver, lambda state: {}, TwoDeltas)
+    graph.invoke({}, thread())
+    saver.prune(["t"])
+    graph.invoke({"log": [1]}, thread())
+    assert history(graph)[0][0] == {"log": [1], "other": []}
+
+
+def test_a_state_that_is_dropped_while_it_is_read_is_an_error_not_empty(saver):
+    graph = counter(saver, DeltaLog, 25)
+    graph.invoke({"log": []}, thread())
+    states = graph.get_state_history(thread(), filter={"source": "loop"})
+    next(states)
+    saver.prune(["t"])
+    with pytest.raises(casstore.NotFound, match="cannot rebuild 'log'"):
+        list(states)
+
+
+def test_a_delta_channel_whose_history_was_deleted_under_it_is_an_error(saver):
+    graph = counter(saver, DeltaLog, 5, lambda number: number == 3 and saver.delete_thread("t"))
+    graph.invoke({"log": []}, thread(), durability="sync")
+    assert next(saver.list(thread())).metadata["step"] == 5
+    with pytest.raises(casstore.NotFound, match="cannot rebuild 'log'"):
+        graph.get_state(thread())
+
+
 KILLED = """
 import os, signal, sys
 from casstore.langgraph import CasstoreSaver
@@ -171,6 +214,19 @@ def test_a_transcript_channel_is_refused_by_name(saver):
     graph = one_node(saver, lambda state: {}, Transcript)
     with pytest.raises(casstore.Unserializable, match="TranscriptChannel"):
         graph.invoke({"messages": [HumanMessage("hi")]}, thread())
+
+
+WITHOUT_PRIVATE_NAMES = """
+import langgraph.checkpoint.base
+from langgraph.checkpoint.serde import types
+for name in [name for name in vars(types) if name.startswith(("_Delta", "_Transcript"))]:
+    delattr(types, name)
+import casstore.langgraph
+"""
+
+
+def test_the_adapter_imports_none_of_langgraphs_beta_types():
+    assert python(WITHOUT_PRIVATE_NAMES).stderr == ""
 
 
 def test_a_chat_of_many_turns_reads_back_at_every_turn(saver):

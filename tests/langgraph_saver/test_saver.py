@@ -3,6 +3,7 @@
 import asyncio
 import datetime
 import enum
+import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
@@ -13,8 +14,10 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 import casstore
+from casstore._chain import tail
+from casstore._chain.keyed import KeyedReader
 from casstore._format import heads
-from casstore.langgraph import CasstoreSaver, _messages
+from casstore.langgraph import CasstoreSaver, _commits, _messages
 from casstore.langgraph._codec import to_field
 
 from .graphs import Log, checkpoint, counter, echo, one_node, put, thread
@@ -218,6 +221,67 @@ def test_a_failed_commit_fails_everyone_who_shared_it(store, saver):
         return await asyncio.gather(*writes, return_exceptions=True)
 
     assert [type(error) for error in asyncio.run(main())] == [casstore.InvalidInput] * 3
+
+
+def test_a_record_that_is_too_large_fails_alone(saver, monkeypatch):
+    monkeypatch.setattr(tail, "MAX_RECORD_BYTES", 1000)
+    config = put(saver, "0")
+
+    async def main():
+        counts = {"a": 1, "b": 500, "c": 1}
+        writes = [saver.aput_writes(config, [("x", 1)] * n, task) for task, n in counts.items()]
+        return await asyncio.gather(*writes, return_exceptions=True)
+
+    first, large, last = asyncio.run(main())
+    assert (first, type(large), last) == (None, casstore.Unserializable, None)
+    assert saver.get_tuple(config).pending_writes == [("a", "x", 1), ("c", "x", 1)]
+
+
+def test_a_save_that_is_queued_after_a_deletion_outlives_it(store, saver):
+    async def main():
+        gate, config = threading.Event(), thread(checkpoint_ns="")
+        await asyncio.gather(
+            store._engine.in_order(heads.run_key("t"), gate.wait),
+            saver.aput(config, checkpoint("0"), {}, {}),
+            saver.adelete_thread("t"),
+            saver.aput(config, checkpoint("1"), {}, {}),
+            asyncio.to_thread(gate.set),
+        )
+
+    asyncio.run(main())
+    assert [found.checkpoint["id"] for found in saver.list(thread())] == ["1"]
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_a_child_that_is_forked_in_the_middle_of_a_save_can_save(saver, monkeypatch):
+    child = multiprocessing.get_context("fork").Process(target=put, args=(saver, "1"), daemon=True)
+
+    def fork_first(name):
+        monkeypatch.undo()
+        child.start()
+        return _commits.Batch(name)
+
+    monkeypatch.setattr(_commits, "Batch", fork_first)
+    put(saver, "0")
+    child.join(20)
+    assert [found.checkpoint["id"] for found in saver.list(thread())] == ["1", "0"]
+
+
+def test_a_namespace_of_none_is_the_root(saver):
+    saver.put(thread(checkpoint_ns=None), checkpoint("0"), {}, {})
+    assert saver.get_tuple(thread(checkpoint_ns=None)) == saver.get_tuple(thread()) is not None
+
+
+def test_a_listing_misses_nothing_when_a_search_notices_a_rewrite_first(store, saver):
+    for number in range(400):
+        metadata = {"run_id": "old" if number < 10 else "new"}
+        saver.put(thread(checkpoint_ns=""), checkpoint(f"{number:03}"), metadata, {})
+    keyed = KeyedReader(store._engine.reader(heads.run_key("t")))
+    listing = keyed.descending()
+    next(listing)
+    saver.delete_for_runs(["old"])
+    assert keyed.find("", "020").step
+    assert [int(key) for _, key in listing] == [*range(398, 9, -1)]
 
 
 def test_a_listing_goes_on_after_gc_rewrites_the_thread(store, saver):
