@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import pydantic
+import pydantic.v1
 
 from .._format.tags import Tag
 from .._secrets.langgraph_screen import Serialized
@@ -11,12 +12,16 @@ from .._values.secret import Secret
 from .._values.tree import Unpacker
 from ._codec import extension, pack
 
-_CLASSES = (Secret, pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
+_CLASSES = (
+    Secret,
+    pydantic.Secret,
+    pydantic.SecretStr,
+    pydantic.SecretBytes,
+    pydantic.v1.SecretStr,
+    pydantic.v1.SecretBytes,
+)
 
-SECRET_TYPES = [
-    *((cls.__module__, cls.__name__) for cls in _CLASSES),
-    *(("pydantic.v1.types", name) for name in ("SecretStr", "SecretBytes")),
-]
+SECRET_TYPES = [(cls.__module__, cls.__name__) for cls in _CLASSES]
 
 
 def mark_secret_subclasses(field: Serialized) -> Serialized:

@@ -80,7 +80,7 @@ def _reading(files: list[Path]) -> Iterator[sqlite3.Connection]:
         database = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
         # SQLite misses whole pages, but reads zeros for the lost end of the last one.
         if files[0].stat().st_size % database.execute("PRAGMA page_size").fetchone()[0]:
-            raise sqlite3.DatabaseError("it is cut short")
+            raise sqlite3.DatabaseError("it ends in the middle of a page, as if cut short")
         yield database
 
 

@@ -288,16 +288,21 @@ class ApiKey(SecretStr):
     pass
 
 
-def test_a_subclass_of_a_secret_is_sealed_and_stays_so_when_copied(tmp_path):
+class OldApiKey(pydantic.v1.SecretStr):
+    pass
+
+
+@pytest.mark.parametrize("marker", [ApiKey, OldApiKey])
+def test_a_subclass_of_a_secret_is_sealed_and_stays_so_when_copied(tmp_path, marker):
     with (
         casstore.open(tmp_path / "a", key=KEY) as store,
         casstore.open(tmp_path / "b", key=bytes(32)) as copy,
     ):
-        put(CasstoreSaver(store), "0", profile={"key": ApiKey(CANARY)})
+        put(CasstoreSaver(store), "0", profile={"key": marker(CANARY)})
         store.copy(copy, reseal=True)
         for each in store, copy:
             assert CasstoreSaver(each).get(thread())["channel_values"]["profile"] == {
-                "key": ApiKey(CANARY)
+                "key": marker(CANARY)
             }
             assert_contract(each, canaries=[CANARY])
 
