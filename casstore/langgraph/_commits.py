@@ -71,10 +71,10 @@ class Commits:
         else:
             with batch.pending:
                 pass
-        if isinstance(batch.failure, Unserializable) and len(batch.drafts) > 1:
+        if batch.failure:
+            if len(batch.drafts) == 1 or not isinstance(batch.failure, Unserializable):
+                raise batch.failure
             commit(self._engine, batch.name, [draft])  # another one may be what is too large
-        elif batch.failure:
-            raise batch.failure
 
 
 def commit(engine: Engine, name: str, drafts: list[Draft], *, is_final: bool = False) -> None:
