@@ -21,6 +21,7 @@ from .._reports import AuditReport, Finding
 from .._secrets.contract import Contract
 from .._secrets.guard import Guard
 from .._secrets.layouts import label_place
+from .._secrets.layouts.langgraph import judged_values
 from .._secrets.patterns import Cursor
 from .._values.encode import encode_in_memory
 from .._values.tree import Tagged, children, contents, is_sealed, is_secret, key_text, read_tree
@@ -97,7 +98,11 @@ class _Auditor:
                     path = tuple(map(_spell, place.path))
                     self._search(utf8(name), path)
                     if self._is_new(place.cursor, path, data):
-                        found = self._visit(read_tree(data), place.cursor, path)
+                        trees, found = [read_tree(data)], set[int]()
+                        if head.kind == heads.LANGGRAPH:
+                            trees = judged_values(guard.contract._root, manifest.note, name, *trees)
+                        for tree in trees:
+                            found |= self._visit(tree, place.cursor, path)
                         self._search(data, path, unless=found)
 
     def _note(self, manifest: Manifest, guard: Guard) -> None:

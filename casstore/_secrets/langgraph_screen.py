@@ -1,6 +1,5 @@
 """Applies a contract to what LangGraph's serializer wrote, with none of its classes at hand."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import ormsgpack
@@ -8,16 +7,15 @@ import ormsgpack
 from .._chain.notes import Note
 from .._errors import ContractViolation
 from .._format.tags import Tag
-from .._values.tree import Path, Tagged, children, contents, key_text, read_tree, with_contents
+from .._values.tree import Path, Tagged, children, contents, key_text, read_tree
 from .enforcing import Enforcer
 from .layouts import langgraph as layout
+from .layouts.frames import frame_key, inside_frames
 from .layouts.langgraph import WHOLE, Shape, named_parts
 from .patterns import Cursor, Rule
 
 _SECRET_SIGNS = (b"casstore", b"pydantic.types", b"pydantic.v1.types", bytes([Tag.SECRET, 0x92]))
 _LEAF_TYPES = ("bytes", "bytearray")
-# Where LangGraph's wrappers hold the user's value. Without their other parts they cannot load.
-_FRAMES: dict[str, str | int] = {"Interrupt": "value", "Overwrite": "value", "Send": 1}
 
 
 class Serialized(NamedTuple):
@@ -75,7 +73,7 @@ class Screen:
         path, keep = (channel,), self._enforcer.filter
         if channel == layout.START:
             self._check_input(value)
-        value = _inside_frames(value, lambda inner: keep(inner, cursor.only_drops(), path))
+        value = inside_frames(value, lambda inner: keep(inner, cursor.only_drops(), path))
         if cursor.encrypted_by or (shape is Shape.CARRIER and self._has_key):
             return self._seal(value, cursor, path)
         if rule := self._evaded_rule(value, channel, nested=shape is Shape.CARRIER):
@@ -88,7 +86,7 @@ class Screen:
         if channel in (layout.ERROR, layout.EXTRAS):
             return value  # a refusal would hide the user's error, or break on a newer LangGraph
         names_decide = shape is Shape.CARRIER and channel not in layout.RESULTS
-        return _inside_frames(
+        return inside_frames(
             value,
             lambda inner: (
                 inner if names_decide and not _has_names(inner) else keep(inner, cursor, path)
@@ -143,37 +141,9 @@ def _is_opaque(value: Any) -> bool:
     return is_typed and value.payload[0] not in _LEAF_TYPES
 
 
-def _frame_key(value: Any) -> str | int | None:
-    if type(value) is not Tagged or value.tag not in (Tag.LANGGRAPH_ARGS, Tag.LANGGRAPH_KWARGS):
-        return None
-    module, name, parts = value.payload
-    key = _FRAMES.get(name) if module.startswith("langgraph.") else None
-    return key if key in dict(children(parts) or ()) else None
-
-
-def _are_frames(value: Any) -> bool:
-    return type(value) is list and bool(value) and all(map(_frame_key, value))
-
-
-def _inside_frames(value: Any, change: Callable[[Any], Any]) -> Any:
-    if _are_frames(value):
-        return [_inside_frames(item, change) for item in value]
-    if (
-        type(value) is dict
-        and list(value) == ["pending_sends"]
-        and _are_frames(value["pending_sends"])
-    ):
-        return {"pending_sends": _inside_frames(value["pending_sends"], change)}
-    if key := _frame_key(value):
-        parts = value.payload[2].copy()
-        parts[key] = change(parts[key])
-        return with_contents(value, [parts])
-    return change(value)
-
-
 def _unwrapped(value: Any) -> Any:
     while type(value) is Tagged and (inner := contents(value)):
-        value = inner[0][key] if (key := _frame_key(value)) else inner[0]
+        value = inner[0][key] if (key := frame_key(value)) else inner[0]
     return value
 
 

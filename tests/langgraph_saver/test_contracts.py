@@ -221,6 +221,7 @@ def test_rules_do_not_break_langgraphs_wrappers(path):
         saver = CasstoreSaver(store)
         saver.put_writes(put(saver, "0"), writes, "task")
         assert {c: v for _, c, v in saver.get_tuple(thread()).pending_writes} == dict(writes)
+        assert_contract(store)
 
 
 @pytest.mark.parametrize("rule", ["api_key", "**.api_key", "__metadata__.api_key", "__metadata__"])

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import dropwhile
+from typing import Any
 
 from ..._chain.notes import Note
 from ..patterns import ANY_KEY, Cursor, Part, Rule
+from .frames import inside_frames
 from .place import Place
 
 # A checkpoint's fields, beside its channels.
@@ -56,6 +58,16 @@ def place(root: Cursor, note: Note, name: str) -> Place:
     # Which parts of a loose value may be stored was judged, by its shape, when it was written.
     is_judged = shape is Shape.CARRIER or (shape is Shape.UPDATE and cursor.may_allow)
     return Place(cursor.permitted() if is_judged else cursor, (channel_of(note, name),))
+
+
+def judged_values(root: Cursor, note: Note, name: str, tree: Any) -> list[Any]:
+    """The parts of a stored field that its place's rules are for."""
+    shape, cursor = rules_for(root, note, name)
+    if shape is Shape.STATE or cursor.encrypted_by or cursor.dropped_by:
+        return [tree]
+    found: list[Any] = []
+    inside_frames(tree, found.append)
+    return found
 
 
 def rules_for(root: Cursor, note: Note, name: str) -> tuple[Shape, Cursor]:
