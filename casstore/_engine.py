@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -30,7 +31,8 @@ class Engine:
         # For each run that is being recorded through this store, how its snapshots are saved.
         self.recorded: dict[bytes, Prepare] = {}
         self._may_write = False
-        self._queue_lock = threading.Lock()
+        # By process, since a forked child has none of the threads that were using them.
+        self._queue_locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
         self._last_queued: dict[tuple[int, bytes], Future[None]] = {}
         self.require("read")
 
@@ -86,8 +88,8 @@ class Engine:
     async def in_order(self, key: bytes, work: Callable[[], T]) -> T:
         """Run `work` off the event loop, after whatever was queued for this run before it."""
         done: Future[None] = Future()
-        queue = os.getpid(), key  # a forked child must not wait for its parent's threads
-        with self._queue_lock:
+        queue, lock = (os.getpid(), key), self._queue_locks[os.getpid()]
+        with lock:
             before, self._last_queued[queue] = self._last_queued.get(queue), done
 
         def run() -> T:
@@ -100,7 +102,7 @@ class Engine:
 
         def finish() -> None:
             done.set_result(None)
-            with self._queue_lock:
+            with lock:
                 if self._last_queued.get(queue) is done:
                     del self._last_queued[queue]
 

@@ -76,8 +76,9 @@ class Composer:
         self, position: int, time: int, note: bytes, values: Mapping[str, Buffer], sink: ChunkSink
     ) -> bytes:
         placer = self._begin(sink)
+        inline_bytes = _inline_limit(len(values))
         fields = [
-            _new_field(placer, utf8(name), value, None, _INLINE_BYTES)
+            _new_field(placer, utf8(name), value, None, inline_bytes)
             for name, value in values.items()
         ]
         literal = placer.finish()
@@ -114,8 +115,7 @@ class Composer:
             given = {name: field.value for name, field in worn.items() if field.value} | given
         for field in worn.values():
             field.value = None  # so that nothing is copied from it
-        many = max(len(given), len(fields)) > _MANY_FIELDS
-        inline_bytes = _INLINE_BYTES_WITH_MANY_FIELDS if many else _INLINE_BYTES
+        inline_bytes = _inline_limit(max(len(given), len(fields)))
         changed = []
         for name, value in given.items():
             old = previous.get(name)
@@ -220,6 +220,10 @@ def _check_sources(fields: Iterable[Field], records: Sequence[Record]) -> None:
                         type(source) is int and offset + length > len(records[source].literal)
                     ):
                         raise Corrupt("a manifest copies from nowhere")
+
+
+def _inline_limit(fields: int) -> int:
+    return _INLINE_BYTES_WITH_MANY_FIELDS if fields > _MANY_FIELDS else _INLINE_BYTES
 
 
 def _new_field(

@@ -10,7 +10,7 @@ from .._errors import Unserializable
 from .._format import heads
 from ._prompts import system_prompt
 
-_LINGER_SECONDS = 0.0003  # long enough for a thread that is ready to encode its checkpoint
+_LINGER_SECONDS = 0.0005  # long enough for a checkpoint that is on its way
 
 
 class Batch:

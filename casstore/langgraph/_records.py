@@ -22,10 +22,10 @@ NO_TRANSCRIPTS = (
 
 _TRANSCRIPT_TYPES = ("_TranscriptWrite", "_TranscriptRef")  # private, so they are not imported
 _TRIGGERS = ("branch:", "join:", "__start__", "__pregel_tasks")
-_COUNTERS = "counters_since_delta_snapshot"
+COUNTERS = "counters_since_delta_snapshot"
 _CHECKPOINT_KEYS = {"v", "id", "ts", "channel_versions", "versions_seen", "updated_channels"}
 _LANGCHAIN_KEYS = ("ls_integration", "lc_agent_name")
-_PROGRESS_KEYS = {"source", "step", "parents", "run_id", _COUNTERS, *_LANGCHAIN_KEYS}
+_PROGRESS_KEYS = {"source", "step", "parents", "run_id", COUNTERS, *_LANGCHAIN_KEYS}
 
 
 def thread_name(thread_id: object) -> str:
@@ -70,7 +70,7 @@ def checkpoint_record(
     if metadata.get("run_id") is not None:
         note["run"] = str(metadata["run_id"])
     versions = checkpoint.get("channel_versions", {})
-    if needs := [c for c in metadata.get(_COUNTERS) or () if c in versions and c not in channels]:
+    if needs := [c for c in metadata.get(COUNTERS) or () if c in versions and c not in channels]:
         note["needs"] = needs
     return fields, note
 

@@ -57,6 +57,7 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         self._engine = self.store._engine
         self._commits = Commits(self._engine)
         self._messages = MessageCache()
+        self._has_deltas = False  # as of the last checkpoint
 
     def put(
         self,
@@ -77,7 +78,8 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
     ) -> None:
         if writes:
             batch, draft = self._writes(config, writes, task_id, task_path)
-            self._commits.linger(batch)
+            if not self._has_deltas:  # else LangGraph holds the checkpoint back until this returns
+                self._commits.linger(batch)
             self._commits.flush(batch, draft)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -232,7 +234,7 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         """Encode it now, and add it to its thread's next commit."""
         thread_id, lane = _address(config)
         metadata = get_checkpoint_metadata(config, metadata)
-        parent = get_checkpoint_id(config)
+        parent, self._has_deltas = get_checkpoint_id(config), _records.COUNTERS in metadata
         record = _records.checkpoint_record(lane, parent, checkpoint, metadata, self._dump)
         draft, is_final = _records.draft(self._engine, *record), _records.is_final(lane, checkpoint)
         return self._commits.add(thread_name(thread_id), draft, is_final=is_final), draft

@@ -200,6 +200,12 @@ def test_aput_captures_its_values_before_it_yields_and_commits_off_the_loop(stor
     assert committers and threading.current_thread() not in committers
 
 
+def test_a_task_may_fan_out_very_widely(saver):
+    config, writes = put(saver, "0"), [("x", f"{n:0450}") for n in range(40_000)]
+    saver.put_writes(config, writes, "task")
+    assert [write[1:] for write in saver.get_tuple(config).pending_writes] == writes
+
+
 def test_concurrent_writes_are_all_durable_on_return(saver):
     config = put(saver, "0")
 
