@@ -23,7 +23,7 @@ class Glob(NamedTuple):
     literal: str  # the longest text that every key which it matches contains
 
 
-ANY_KEY = Glob(re.compile(".*", re.DOTALL), "")
+ANY_KEY = Glob(re.compile(".*", re.DOTALL), "")  # compare by ==, as a contract may be a copy
 Part = str | Glob | None  # a key, a wildcard, or None for any depth
 
 
@@ -91,7 +91,7 @@ class Cursor:
 
         parts = [rule.parts[at] for rule, at in self._states]
         self._keys = {part for part in parts if type(part) is str}
-        self._globs = {part.pattern for part in parts if type(part) is Glob and part is not ANY_KEY}
+        self._globs = {part.pattern for part in parts if type(part) is Glob and part != ANY_KEY}
         self._next: dict[str | None, Cursor] = {}
 
         # Ways to skip work below this path. Each is None where it would not be sound.
@@ -165,7 +165,7 @@ class Cursor:
             part = rule.parts[at]
             if part is None:
                 states.append((rule, at))
-            elif part is ANY_KEY or (key is not None and _matches(part, key)):
+            elif part == ANY_KEY or (key is not None and _matches(part, key)):
                 states.append((rule, at + 1))
         return self._with(_closure(states), self.allowed)
 

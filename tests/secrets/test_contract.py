@@ -1,5 +1,7 @@
 import collections
 import copy
+import datetime
+import pickle
 import threading
 import traceback
 import types
@@ -319,3 +321,14 @@ def test_enforcing_agrees_with_a_plain_model(value, drop, encrypt):
     assert decode(encoded, sealer.unseal) == modelled(value, ("a",), drop, [])
     masked = repr(decode(encoded, lambda _: b"\xa8Ellipsis")).replace("'Ellipsis'", "Ellipsis")
     assert masked == repr(modelled(value, ("a",), drop, encrypt))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda c: pickle.loads(pickle.dumps(c))])
+def test_a_copy_of_a_contract_hides_as_much(duplicate, path):
+    """A worker process gets its contract by pickle."""
+    day = datetime.date(2020, 1, 1)
+    contract = duplicate(Contract(drop=["days.*.token"], encrypt=["tags.*"]))
+    with casstore.open(path, contract=contract, key=KEY) as store:
+        store.run("r").save({"days": {day: {"token": CANARY}}, "tags": {CANARY}})
+        assert CANARY.encode() not in decoded_bytes(store)
+        assert store.run("r").restore() == {"days": {day: {}}, "tags": {CANARY}}

@@ -94,7 +94,7 @@ def named_parts(parts: tuple[Part, ...]) -> tuple[Part, ...]:
 
 
 def _is_index(part: Part) -> bool:
-    return part is None or part is ANY_KEY or (type(part) is str and part.isdigit())
+    return part in (None, ANY_KEY) or (type(part) is str and part.isdigit())
 
 
 @lru_cache(maxsize=1024)
