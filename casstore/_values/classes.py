@@ -88,12 +88,11 @@ def _lower_named_tuple(name: str, value: Any) -> Tagged:
 
 
 def _lower_enum(name: str, member: Enum) -> Tagged:
-    if is_stored_by_value(member):
-        return Tagged(Tag.ENUM, [name, member._value_])
-    cls = type(member)
-    if cls.__members__.get(member._name_) is not member:
+    cls, by_value = type(member), is_stored_by_value(member)
+    back = cls(member._value_) if by_value else cls.__members__.get(member._name_)
+    if back is not member and back != member:
         raise Refusal(f"is a {cls.__qualname__} that is not one of its enum's members")
-    return Tagged(Tag.ENUM, [name, member._name_, True])
+    return Tagged(Tag.ENUM, [name, member._value_] if by_value else [name, member._name_, True])
 
 
 @lru_cache(maxsize=1024)

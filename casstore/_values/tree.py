@@ -175,8 +175,11 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def is_stored_by_value(member: Enum) -> bool:
     """Else by name: other values may not be storable, or may not lead back to the member."""
-    value = member._value_
-    return type(value) in (str, int) and type(member)._value2member_map_.get(value) is member
+    cls, value = type(member), member._value_
+    if type(value) not in (str, int):
+        return False
+    is_listed = cls.__members__.get(member._name_) is member  # unlike one that _missing_ made
+    return not is_listed or cls._value2member_map_.get(value) is member
 
 
 def key_text(key: Any) -> str | None:

@@ -267,3 +267,23 @@ def test_a_pattern_spells_an_enum_key_as_it_is_stored(path):
     with casstore.open(path, contract=contract, key=bytes(range(32))) as store:
         store.run("r").save(state)
         assert store.run("r").restore() == state
+
+
+def test_a_member_that_an_enum_makes_on_demand_is_kept_if_it_comes_back_equal():
+    class Lenient(enum.Enum):
+        @classmethod
+        def _missing_(cls, value):
+            member = str.__new__(cls, value) if issubclass(cls, str) else object.__new__(cls)
+            member._name_, member._value_ = "UNKNOWN", value
+            return member
+
+    class Reason(str, Lenient):
+        STOP = "stop"
+
+    class Unequal(Lenient):
+        STOP = "stop"
+
+    restored = decode(Encoder().encode(Reason("new")))
+    assert (type(restored), restored.value) == (Reason, "new")
+    with pytest.raises(casstore.Unserializable, match="not one of its enum's members"):
+        Encoder().encode(Unequal("new"))
