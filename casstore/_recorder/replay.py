@@ -28,6 +28,7 @@ class Slot:
     retry: bool = False
     positions: list[int] = field(default_factory=list)  # of its entries, and its descendants'
     applied: list[bytes] = field(default_factory=list)  # the effects among them with a result
+    outlived: list[bytes] = field(default_factory=list)  # those of restartables that raised
 
 
 def call_digests(engine: Engine, values: dict[str, Any]) -> dict[str, bytes]:
@@ -63,9 +64,15 @@ class Replay:
                 self._untaken.append((first, len(self._positions) - 1))
         self._queues: dict[tuple[int | None, bytes], deque[Slot]] = {}
         for _, slot in sorted(slots.items(), reverse=True):
+            if slot.retry or slot.note.get("status") != entries.ERROR:
+                slot.outlived = []
+            elif slot.note.get("type") == entries.RESTARTABLE:
+                slot.outlived = slot.applied
             if slot.within in slots:
-                slots[slot.within].positions += slot.positions
-                slots[slot.within].applied += slot.applied
+                outer = slots[slot.within]
+                outer.positions += slot.positions
+                outer.applied += slot.applied
+                outer.outlived += slot.outlived
         self.awaited: set[int] = set()  # the tickets of the calls that have not been asked for
         for ticket, slot in sorted(slots.items()):
             if ticket in skip or slot.identity is None:

@@ -17,8 +17,8 @@ async def run_tool(session: Session, call: Call, driver: Blocking) -> Outcome:
     is_restartable = spec.type == entries.RESTARTABLE
     if slot is not None and can_replay(session, call, slot):
         outcome = await driver.store(lambda: replayed(session, call, slot))
-        if is_restartable and outcome.failed and not call.outermost_restartable():
-            for key in slot.applied:
+        if slot.outlived and not call.outermost_restartable():
+            for key in slot.outlived:
                 session.ledger.reached(key, call.ticket)
             session.ledger.leave(call, for_good=False)
         return outcome

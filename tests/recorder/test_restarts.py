@@ -171,3 +171,24 @@ def test_a_restartable_may_ask_for_one_effect_twice(record, store, tally):
         casstore.restartable(name="shop")(lambda: (pay(), pay()))()
     assert tally["charge"] == 1
     assert [run.status for run in store.runs()] == ["finished"]
+
+
+@pytest.mark.parametrize("is_caught_again", [True, False])
+def test_a_failure_that_passed_through_a_tool(is_caught_again, record, store, tally):
+    def job(*caught, then=nothing):
+        with record() as run:
+            with contextlib.suppress(*caught):
+                run.call("visit", lambda: shopper(tally, after=drop_the_line)())
+            then()
+            shopper(tally)("grace")
+
+    killed(job, ConnectionError, then=die)
+    if is_caught_again:
+        job(ConnectionError)
+        assert tally["charge"] == 2
+        assert [run.status for run in store.runs()] == ["finished"]
+    else:
+        with pytest.raises(ConnectionError):
+            job()
+        stops(job)
+        assert tally["charge"] == 1
