@@ -71,7 +71,7 @@ class Commits:
         else:
             with batch.pending:
                 pass
-        if batch.failure:
+        if batch.failure is not None:
             if len(batch.drafts) == 1 or not isinstance(batch.failure, Unserializable):
                 raise batch.failure
             commit(self._engine, batch.name, [draft])  # another one may be what is too large

@@ -229,6 +229,20 @@ def test_a_failed_commit_fails_everyone_who_shared_it(store, saver):
     assert [type(error) for error in asyncio.run(main())] == [casstore.InvalidInput] * 3
 
 
+def test_a_failure_that_is_false_does_not_pass_for_a_commit(store, saver, monkeypatch):
+    class Problems(Exception):
+        def __len__(self):
+            return 0
+
+    def refuse(changes, chunks):
+        raise Problems
+
+    put(saver, "0", x=0)
+    monkeypatch.setattr(store._engine.backend, "commit", refuse)
+    with pytest.raises(Problems):
+        put(saver, "1", x=1)
+
+
 def test_a_record_that_is_too_large_fails_alone(saver, monkeypatch):
     monkeypatch.setattr(tail, "MAX_RECORD_BYTES", 1000)
     config = put(saver, "0")
