@@ -4,6 +4,7 @@ from ._errors import InvalidInput
 
 MAX_STATE_BYTES = 2 << 30  # a state is encoded in memory, and msgpack lengths have 32 bits
 MAX_FIELDS = 100_000  # each field has a line in every full manifest
+MAX_FIELD_NAMES_BYTES = 4 << 20  # of all a state's fields, since that manifest must fit in a record
 MAX_NAME_LENGTH = 4096  # characters in a run name, field name or label
 MAX_DEPTH = 250  # the native encoder stops just past this
 MAX_OBJECT_DEPTH = 100  # levels that are not lists or dicts each take several Python frames

@@ -233,3 +233,14 @@ def test_a_waiting_asave_leaves_the_loop_free_and_can_be_cancelled(any_store):
 
     asyncio.run(main())
     assert run.restore() == {"n": 2}
+
+
+def test_updates_cannot_grow_the_field_names_past_what_a_manifest_holds(store):
+    run = store.run("r")
+    first, second = ({f"{half}{n:03999}": n for n in range(1000)} for half in "ab")
+    run.update(first)
+    with pytest.raises(casstore.Unserializable, match="top-level keys take over"):
+        run.update(second)
+    run.update({"more": 1})
+    store.gc(keep_last=1)
+    assert run.restore() == first | {"more": 1}

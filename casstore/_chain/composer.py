@@ -10,7 +10,7 @@ from .._format.framing import parsing, utf8
 from .._format.heads import Head
 from .._format.records import Record, encode_pieces, record_id
 from .._format.rows import Row
-from .._limits import MAX_FIELDS, MAX_STATE_BYTES
+from .._limits import MAX_FIELD_NAMES_BYTES, MAX_FIELDS, MAX_STATE_BYTES
 from .chunk_io import ChunkSink, ChunkSource
 from .matching import Buffer
 from .pieces import Field, Inline, Located
@@ -129,6 +129,11 @@ class Composer:
             raise Unserializable(
                 f"the update would take the state past the limit of {MAX_STATE_BYTES:,} bytes"
                 f" or {MAX_FIELDS:,} top-level fields"
+            )
+        if sum(map(len, fields)) > MAX_FIELD_NAMES_BYTES:
+            raise Unserializable(
+                f"the state's top-level keys take over {MAX_FIELD_NAMES_BYTES:,} bytes together;"
+                " move them under fewer top-level keys"
             )
         literal = placer.finish()
         removed = [] if merge else [name for name in previous if name not in fields]
