@@ -1,0 +1,117 @@
+"""Whatever the first release stored opens whole, and can be written to and collected."""
+
+import gzip
+import hashlib
+
+import pytest
+
+import casstore
+from casstore._chain.reader import stored_heads
+from casstore._format.rows import decode_block
+from casstore._values.tree import Unpacker
+from tests.support import postgres
+
+from .format1 import KEY, OLD_KEY, SCHEMA, STORED, opened
+from .format1.make import PARTS
+
+CHECKSUMS = {
+    "data.mdb.gz": "adee30141d4c07b1c3b9b1fcc799fb9b6e943eb712cd913a76afe145e1732900",
+    "keys.json": "3cd8e9bcd1c0b3288966bfd34e29e13e0e1f0e56ea53050a0bdca213cf18c0fb",
+    "postgres.sql.gz": "2a4b52d0b345e1eb5e958436534df81bdbcfaddd4839a1c49f34baf25b608c7b",
+    "runs.export": "529400fc64d72793ffe533a2fac51c7939d68f7549230e5df89a1f58884ea8d6",
+}
+
+
+def unzipped(name):
+    return gzip.decompress((STORED / name).read_bytes())
+
+
+@pytest.fixture
+def directory(path):
+    path.mkdir()
+    (path / "data.mdb").write_bytes(unzipped("data.mdb.gz"))
+    return path
+
+
+@pytest.fixture
+def imported(path):
+    with casstore.open(path) as store:
+        store.import_file(STORED / "runs.export")
+    return path
+
+
+@pytest.fixture
+def restored(postgres_server):
+    with postgres_server.connect() as connection:
+        connection.execute(f"DROP SCHEMA IF EXISTS {SCHEMA} CASCADE")
+        connection.execute(unzipped("postgres.sql.gz"))
+    return postgres_server.url(SCHEMA, lease=postgres.LEASE_SECONDS)
+
+
+def test_the_frozen_files_are_the_ones_that_were_released():
+    found = {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in STORED.iterdir()}
+    assert found == CHECKSUMS
+
+
+@pytest.mark.parametrize("collected", [False, True], ids=["as it is", "after gc"])
+@pytest.mark.parametrize("form", ["directory", "imported", "restored"])
+def test_every_run_opens_whole_and_goes_on(request, form, collected):
+    location = request.getfixturevalue(form)
+    with casstore.open(location, create=False) as store:
+        assert store.verify().ok
+        if collected:
+            store.gc()
+    for part in PARTS:
+        part.check(location)
+    with casstore.open(location) as store:
+        store.gc(keep_last=2)
+        assert store.verify().ok
+
+
+def test_a_key_file_opens(directory, tmp_path):
+    file = tmp_path / "keys.json"
+    file.write_bytes((STORED / "keys.json").read_bytes())
+    file.chmod(0o600)
+    keyring = casstore.Keyring(file)
+    assert list(keyring.data_keys()) == [KEY, OLD_KEY]
+    with casstore.open(directory, key=keyring) as store:
+        assert store.run("sealed").restore(0)["profile"]["email"] == "n@example.com"
+
+
+class TagCollector(Unpacker):
+    def __init__(self, unseal):
+        super().__init__(unseal)
+        self.tags = set()
+
+    def build(self, tag, payload):
+        self.tags.add(tag)
+
+
+def test_the_frozen_store_has_every_kind_of_key_row_chunk_edit_note_and_value(directory):
+    spaces, modes, chunks, edits, notes = (set() for _ in range(5))
+    with opened(directory) as store:
+        engine = store._engine
+        values = TagCollector(engine.guard.unseal)
+        for key, _ in stored_heads(engine.backend, b""):
+            spaces.add(key[:1])
+            if key[:1] not in b"re":
+                continue
+            reader = engine.reader(key)
+            for row in reader.rows(0, 1000):
+                modes.add(decode_block(row).mode)
+                chunks.update(data[0] for data in engine.backend.chunks(row.chunks).values())
+            for segment in reader.segments():
+                edits.update(len(edit) for record in segment.records for edit in record.fields)
+            for manifest in reader.scan():
+                notes.update(manifest.note)
+                for data in reader.load(manifest).values():
+                    values.unpack(data)
+    assert spaces == {b"!", b"a", b"e", b"m", b"r"}
+    assert (modes, chunks, edits) == ({0, 1, 2, 5, 6}, {0, 1, 2}, {1, 2, 4})
+    assert values.tags >= {*range(32, 37), *range(48, 61), *range(62, 65), *range(80, 98)}
+    assert notes == {
+        *("label", "dropped", "lane", "key", "rank", "parent", "needs", "unsafe", "since", "open"),
+        *("call", "type", "version", "ticket", "within", "status", "placeholder", "took", "early"),
+        *("volatile", "partial", "raised", "effect", "run", "scope", "reconciles"),
+        *("task", "path", "nodes"),
+    }
