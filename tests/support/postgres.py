@@ -120,7 +120,13 @@ def _quit_with_parent():
     """So that a test run which is killed leaves no server behind."""
     prctl = getattr(ctypes.CDLL(None), "prctl", None)
     set_parent_death_signal = 1
-    return prctl and (lambda: prctl(set_parent_death_signal, signal.SIGQUIT))
+
+    def in_child():
+        signal.signal(signal.SIGQUIT, signal.SIG_DFL)  # a shell's background job ignores it
+        if prctl:
+            prctl(set_parent_death_signal, signal.SIGQUIT)
+
+    return in_child
 
 
 class Server(_Daemon):
