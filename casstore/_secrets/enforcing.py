@@ -37,10 +37,15 @@ class Enforcer:
         self._sealer = sealer
         self.encoder = Encoder(self._seal_marked if sealer else None, extra)
         self.drops: set[str] = set()  # the rules that matched
+        self._packs_seals = False
 
     def encode(self, value: Any, cursor: Cursor, path: Path) -> bytes | None:
         """None if the value is dropped."""
-        value = self.filter(value, cursor, path)
+        self._packs_seals = True  # the native encoder then needs no second pass to put them in
+        try:
+            value = self.filter(value, cursor, path)
+        finally:
+            self._packs_seals = False
         return None if value is DROPPED else self.encoder.encode(value, path)
 
     def filter(self, value: Any, cursor: Cursor, path: Path) -> Any:
@@ -118,7 +123,7 @@ class Enforcer:
             raise _violation(denied or path)
         return value
 
-    def _seal(self, value: Any, cursor: Cursor, path: Path) -> Tagged:
+    def _seal(self, value: Any, cursor: Cursor, path: Path) -> Tagged | ormsgpack.Fragment:
         if self._sealer is None:
             raise MissingKey(
                 f"the contract encrypts {path_text(path)!r}, and the store has no key;"
@@ -127,7 +132,10 @@ class Enforcer:
         try:
             if not (drops := cursor.only_drops()).idle:
                 value = self._visit(value, drops, path, None)
-            return self._sealer.seal(value, cursor.encrypted_by[0], self.encoder)
+            sealed = self._sealer.seal(value, cursor.encrypted_by[0], self.encoder)
+            # A whole field gains nothing, and would only be copied once more.
+            is_packed = self._packs_seals and len(path) > 1
+            return ormsgpack.Fragment(self.encoder.pack(sealed)) if is_packed else sealed
         except (Refusal, RecursionError) as refusal:
             # Raises it again with its cause, and with no path into the secret.
             self.encoder.encode(Secret(value), path)

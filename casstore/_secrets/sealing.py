@@ -144,16 +144,16 @@ class _Parts:
         return self._of_container(value, encoded)
 
     def _of_container(self, value: Any, encoded: bytes | None) -> bytes:
-        pack = self._encoder.pack
+        pack, pack_each = self._encoder.pack, self._encoder.pack_each
         if type(value) in (list, dict):
             value = value.copy()  # another thread may change it while its items are encoded
         if type(value) is list:
             header, keys = container_header(0x90, len(value)), [b""] * len(value)
-            items = list(map(pack, value))
+            items = pack_each(value)
         elif type(value) is dict and has_plain_keys(value):
-            header, keys = container_header(0x80, len(value)), list(map(pack, value))
+            header, keys = container_header(0x80, len(value)), pack_each(list(value))
             value = list(value.values())
-            items = list(map(bytes.__add__, keys, map(pack, value)))
+            items = list(map(bytes.__add__, keys, pack_each(value)))
         else:
             return self._of_extension(value, encoded or pack(value))
         # A registered encode function need not give the same result twice.

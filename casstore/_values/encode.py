@@ -1,6 +1,7 @@
 """Encodes a value at native speed, leaving to Python only what msgpack would change."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -37,6 +38,7 @@ _PASS_THROUGH = (
     | ormsgpack.OPT_PASSTHROUGH_TUPLE
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
+_pack_plain = partial(ormsgpack.packb, option=_PASS_THROUGH)  # fails on any other value
 _TOO_DEEP = f"nests deeper than {MAX_DEPTH} levels, or {MAX_OBJECT_DEPTH} levels of objects"
 _TOO_LARGE = f"is larger than the limit of {MAX_STATE_BYTES:,} bytes"
 _NEEDS_KEY = "is a secret, and the store has no key; open it with key="
@@ -108,6 +110,12 @@ class Encoder:
     def pack(self, value: Any) -> bytes:
         """Like `encode`, but faster to call, and its refusals name no path."""
         return self._pack_natively(value) or self._pack_in_parts(value)
+
+    def pack_each(self, values: list[Any]) -> list[bytes]:
+        try:
+            return list(map(_pack_plain, values))
+        except ormsgpack.MsgpackEncodeError:
+            return list(map(self.pack, values))
 
     def _pack_natively(self, value: Any) -> bytes | None:
         """None if somewhere in `value` is a key that is not text, or text that is not UTF-8."""
@@ -194,7 +202,7 @@ class Encoder:
         pending: list[tuple[Any, Path, tuple[Any, ...], int]] = [(value, path, (), 0)]
         while pending:
             value, path, ancestors, objects = pending.pop()
-            if type(value) in SCALARS:
+            if type(value) in SCALARS or type(value) is ormsgpack.Fragment:
                 continue
             if any(value is ancestor for ancestor in ancestors):
                 return path, f"is a {_type_name(value)} that contains itself (a cycle)"

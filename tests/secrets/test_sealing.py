@@ -294,3 +294,12 @@ def test_a_container_that_shrinks_while_it_is_sealed_is_stored_as_it_was(path, k
     with casstore.open(path, contract=Contract(encrypt=["x"]), key=bytes(range(32))) as store:
         store.run("r").save({"x": container})
         assert len(store.run("r").restore()["x"]) == 301
+
+
+def test_a_refusal_beside_a_sealed_value_names_the_right_path(path):
+    contract = Contract(encrypt=["user.email"])
+    with (
+        casstore.open(path, contract=contract, key=bytes(32)) as store,
+        pytest.raises(casstore.Unserializable, match=r"'user\.lock'"),
+    ):
+        store.run("r").save({"user": {"email": "e", "lock": threading.Lock()}})
