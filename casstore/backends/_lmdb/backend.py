@@ -17,12 +17,11 @@ from .directory import Directory, open_directory
 from .failures import translate
 from .inspection import structural_problems
 from .locks import FileLock, is_locked, remove_unheld
-from .mapping import Transaction
+from .mapping import MAPPED_BYTES_A_KEY, Transaction
 from .rebuild import Rebuild, batches
 
 _SWEEP_LOCK = b"sweep"  # no run has this key
 _SWEEP_POLL_SECONDS = 0.05
-_MAPPED_BYTES_A_HEAD = 4096  # the kernel also maps the pages around each one that is read
 
 
 class LmdbBackend:
@@ -45,7 +44,7 @@ class LmdbBackend:
 
         directory = self._directory
         found = directory.read(list_heads)
-        directory.file.touched(len(found) * _MAPPED_BYTES_A_HEAD)
+        directory.file.touched(len(found) * MAPPED_BYTES_A_KEY)
         return found
 
     def read(

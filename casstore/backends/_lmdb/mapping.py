@@ -12,6 +12,7 @@ import lmdb
 T = TypeVar("T")
 Transaction: TypeAlias = "lmdb.Transaction[bytes]"
 
+MAPPED_BYTES_A_KEY = 4096  # the kernel also maps the pages around each one that is read
 _MAP_HEADROOM = 64 << 20  # small, so that many stores fit under `ulimit -v`
 _NEARBY_FDS = 8
 _REMAP_AFTER_BYTES = 8 << 20  # pages once read count as resident until they are unmapped

@@ -13,13 +13,13 @@ from itertools import islice
 from ..._errors import Corrupt, DiskFull
 from . import forking, tables
 from .directory import SCRATCH_FILE, Directory, flush
-from .mapping import MappedFile, Transaction, scratch_file
+from .mapping import MAPPED_BYTES_A_KEY, MappedFile, Transaction, scratch_file
 from .tables import CHUNKS, HEADS, ROWS, RUN_NUMBER_BYTES, STAMP, SUMMARIES
 
 Items = list[tuple[bytes, bytes]]
 
 _BATCH_BYTES = 2 << 20  # a writer waits for one batch at most
-_BATCH_ITEMS = 2000
+_BATCH_ITEMS = 500
 _FLUSH_BYTES = 16 << 20  # one big flush at the end would stall the writers' own
 _OPEN_CATCH_UPS = 4
 _SMALL_CATCH_UP_BYTES = 1 << 20
@@ -176,7 +176,7 @@ def batches(
             size += len(value)
             if size > _BATCH_BYTES:
                 break
-        file.touched(size)
+        file.touched(size + len(batch) * MAPPED_BYTES_A_KEY)
         return batch
 
     start = prefix
