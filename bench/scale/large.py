@@ -36,14 +36,11 @@ def tenfold(scratch, args):
         )
         for what, cost in (
             ("save", lambda row: row["save"]["median_ms"]),
+            ("restore", lambda row: row["restore"]["median_ms"]),
             ("memory", lambda row: row["peak_bytes"]),
         ):
             claim = f"{name} x 10: {what} for each byte of state, against x 1"
             targets.append(within(claim, 1.25, cost(ten), cost(once) * growth))
-        # Python 3.11's cycle collector makes even a bare unpack grow faster than the state.
-        ratios = (row["restore"]["median_ms"] / row["unpack"]["median_ms"] for row in (ten, once))
-        claim = f"{name} x 10: restore over a bare unpack of the last state, against x 1"
-        targets.append(within(claim, 1.25, *ratios))
     return rows, targets
 
 

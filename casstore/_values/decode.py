@@ -12,6 +12,7 @@ from .._errors import MissingKey, Unserializable
 from .._format.framing import parsing
 from .._format.tags import RAW_TAGS, Tag
 from . import arrays, classes, models, standard
+from .collector import without_collections
 from .secret import Secret
 from .tree import Encoded, Hook, Tagged, Unpacker, Unseal, contents, expect, is_secret
 
@@ -26,6 +27,7 @@ _PAYLOAD_TYPES: dict[int, type] = {
     Tag.PYDANTIC_TIMEZONE: int,
 }
 
+_LARGE_BYTES = 1 << 20
 _HUGE_BYTES = 32 << 20
 _LONG_HEADER_BYTES = 6  # of an extension: 0xc9, a 32-bit length and the tag
 _STAND_IN = os.urandom(16)  # random, so that no stored extension holds it
@@ -88,4 +90,7 @@ def _start_of(tag: int, payload: bytes, data: memoryview) -> int | None:
 
 def decode(data: Encoded, unseal: Unseal | None = None, builders: Builders = BUILDERS) -> Any:
     with parsing("a stored value"):
-        return _Decoder(unseal, builders).unpack(data)
+        decoder = _Decoder(unseal, builders)
+        if len(data) < _LARGE_BYTES:
+            return decoder.unpack(data)
+        return without_collections(lambda: decoder.unpack(data))
