@@ -7,7 +7,7 @@ from .._chain.reader import Reader
 from .._chain.segment import Manifest
 from .._engine import Engine
 from .._format.heads import SNAPSHOTS
-from .._recorder.timeline import CallLine, StepLine, timeline
+from .._recorder.timeline import CallLine, StepLine, step_line, timeline
 from .._reports import moment
 from .._secrets.layouts.langgraph import channel_of
 from .._snapshots import unsealer
@@ -48,15 +48,7 @@ def _call(line: CallLine) -> Entry:
 
 
 def _checkpoint(manifest: Manifest) -> Entry:
-    return {
-        "type": "step",
-        "time": moment(manifest.time),
-        "step": manifest.step,
-        "id": manifest.id.hex(),
-        "logical_bytes": manifest.size,
-        "label": None,
-        "safe": True,
-    } | _belonging(manifest)
+    return _step(step_line(manifest, None)) | _belonging(manifest)
 
 
 def _writes(engine: Engine, reader: Reader, manifest: Manifest, reveal: bool) -> Entry:

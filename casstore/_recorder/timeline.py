@@ -52,7 +52,7 @@ def timeline(engine: Engine, key: bytes, *, reveal: bool) -> list[StepLine | Cal
         note = manifest.note
         with parsing("a record's note"):
             if manifest.is_step:
-                lines.append(_step_line(manifest, unseal))
+                lines.append(step_line(manifest, unseal))
                 continue
             if note.get("status") == entries.RETRY:
                 continue
@@ -76,7 +76,7 @@ def timeline(engine: Engine, key: bytes, *, reveal: bool) -> list[StepLine | Cal
     return lines
 
 
-def _step_line(manifest: Manifest, unseal: Unseal | None) -> StepLine:
+def step_line(manifest: Manifest, unseal: Unseal | None) -> StepLine:
     note = manifest.note
     return StepLine(
         manifest.step,

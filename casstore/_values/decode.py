@@ -14,7 +14,7 @@ from .._format.tags import RAW_TAGS, Tag
 from . import arrays, classes, models, standard
 from .collector import without_collections
 from .secret import Secret
-from .tree import Encoded, Hook, Tagged, Unpacker, Unseal, contents, expect, is_secret
+from .tree import Encoded, Tagged, Unpacker, Unseal, contents, expect, is_secret
 
 Builders = Mapping[int, Callable[[Any], Any]]
 
@@ -38,9 +38,9 @@ class _Decoder(Unpacker):
         super().__init__(unseal)
         self._builders = builders
 
-    def unpack(self, data: Encoded, hook: Hook | None = None) -> Any:
+    def unpack(self, data: Encoded) -> Any:
         if len(data) < _HUGE_BYTES:
-            return super().unpack(data)
+            return self._unpack_with(data, self._hook)
         return self._unpack_huge(memoryview(data))
 
     def _unpack_huge(self, data: memoryview) -> Any:
@@ -52,7 +52,7 @@ class _Decoder(Unpacker):
                 return bulk.append((tag, start, start + len(payload)))
             return self._hook(tag, payload)
 
-        value = super().unpack(data, pass_over_bulk)
+        value = self._unpack_with(data, pass_over_bulk)
         if not bulk:
             return value
         del value
@@ -60,7 +60,9 @@ class _Decoder(Unpacker):
         built = self._hook(tag, data[start:end])
         stand_in = ormsgpack.packb(ormsgpack.Ext(tag, _STAND_IN))
         rest = b"".join((data[: start - _LONG_HEADER_BYTES], stand_in, data[end:]))
-        return super().unpack(rest, lambda *ext: built if ext[1] == _STAND_IN else self._hook(*ext))
+        return self._unpack_with(
+            rest, lambda *ext: built if ext[1] == _STAND_IN else self._hook(*ext)
+        )
 
     def build(self, tag: int, payload: Any) -> Any:
         if builder := self._builders.get(tag):

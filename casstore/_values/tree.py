@@ -60,8 +60,10 @@ class Unpacker:
         self._depth = 0
         self._failure: BaseException | None = None
 
-    def unpack(self, data: Encoded, hook: Hook | None = None) -> Any:
-        hook = hook or self._hook
+    def unpack(self, data: Encoded) -> Any:
+        return self._unpack_with(data, self._hook)
+
+    def _unpack_with(self, data: Encoded, hook: Hook) -> Any:
         try:
             if self._depth < _NESTED_UNPACKS:
                 return ormsgpack.unpackb(data, ext_hook=hook, option=_ANY_KEYS)

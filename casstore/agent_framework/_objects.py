@@ -35,9 +35,6 @@ def lower(value: Any) -> Tagged | None:
         attributes.pop("__orig_class__", None)
         if cls is Content and value.annotations:
             attributes["annotations"] = list(map(_without_raw, value.annotations))
-        elif cls is Message and type(contents := attributes.get("contents")) is list:
-            # The bulk of a checkpoint; the encoder would try each of its own types first.
-            attributes["contents"] = [lower(c) if type(c) is Content else c for c in contents]
     elif cls is SecretString:
         return Tagged(Tag.SECRET, [cls.__name__, value.get_secret_value()])
     elif _is_rebuildable(cls):
