@@ -44,12 +44,17 @@ def test_a_message_in_a_write_and_in_every_checkpoint_is_stored_once(store, save
     assert store.stats().stored_bytes - 2 * overhead < 1.5 * 20 * size / 2
 
 
-def test_resting_threads_share_their_system_prompt(store, saver):
+def threads_with_one_prompt(saver, keys):
     prompt = noise(0, 12_000)
     for name in "abcdefgh":
         put(saver, "0", name, messages=[])
-        for key in "1234567":
+        for key in keys:
             put(saver, key, name, messages=[SystemMessage(prompt, id=name)])
+    return prompt
+
+
+def test_resting_threads_share_their_system_prompt(store, saver):
+    prompt = threads_with_one_prompt(saver, "1234567")
     assert store.stats().stored_bytes < 3 * len(prompt) / 2
     store.gc()
     assert store.verify().ok
@@ -57,11 +62,7 @@ def test_resting_threads_share_their_system_prompt(store, saver):
 
 
 def test_gc_keeps_the_prompt_shared_by_threads_that_went_on(store, saver):
-    prompt = noise(0, 12_000)
-    for name in "abcdefgh":
-        put(saver, "0", name, messages=[])
-        for key in "123456789":
-            put(saver, key, name, messages=[SystemMessage(prompt, id=name)])
+    prompt = threads_with_one_prompt(saver, "123456789")
     store.gc()
     assert store.stats().stored_bytes < 3 * len(prompt) / 2
     assert latest(saver, "h")["messages"] == [SystemMessage(prompt, id="h")]

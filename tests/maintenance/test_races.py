@@ -213,17 +213,23 @@ def test_a_copy_beside_a_save_in_the_target(source_is_ahead, new_location, tmp_p
             assert other.run("job").restore() == {"own": 1}
 
 
-def test_a_fork_whose_origin_is_deleted_and_swept_never_lacks_its_effects(new_location):
+def payments():
     paid = []
 
     @casstore.effect(id=lambda invoice: invoice)
     def pay(invoice):
         paid.append(invoice)
 
-    def erase(other):
-        other.delete("job")
-        other.gc()
+    return pay, paid
 
+
+def erase(other):
+    other.delete("job")
+    other.gc()
+
+
+def test_a_fork_whose_origin_is_deleted_and_swept_never_lacks_its_effects(new_location):
+    pay, paid = payments()
     for at in itertools.count(1):
         location = new_location()
         with casstore.open(location) as other:
@@ -259,16 +265,7 @@ def test_delete_tries_again_after_a_conflict(store, monkeypatch):
 def test_a_run_that_is_deleted_and_swept_never_travels_without_its_effects(
     how, new_location, tmp_path
 ):
-    paid = []
-
-    @casstore.effect(id=lambda invoice: invoice)
-    def pay(invoice):
-        paid.append(invoice)
-
-    def erase(other):
-        other.delete("job")
-        other.gc()
-
+    pay, paid = payments()
     for at in itertools.count(1):
         location = new_location()
         with casstore.open(location) as other, casstore.open(tmp_path / f"to-{at}") as target:
