@@ -1,0 +1,55 @@
+"""What the first release recorded still replays, although identity has changed since."""
+
+import gzip
+import hashlib
+
+import pytest
+
+from .format1 import opened
+from .recordings1 import STORED, jobs
+
+CHECKSUM = "2dd6e03cfca3d068a4a81ea60897b0ccedaa223fe4fa408b3a235c0119af1bdb"
+IDENTITIES = {
+    "empty cache": "search 1",
+    "full cache": "search 2",
+    "eu": "search 3",
+    "us": "search 4",
+    "chat": "chat 1",
+    "receivers": ("get 1", "version 1", "count 1"),
+    "pay": "pay 1",
+}
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture
+def resume(path):
+    path.mkdir()
+    (path / "data.mdb").write_bytes(gzip.decompress((STORED / "data.mdb.gz").read_bytes()))
+    jobs.called.clear()
+
+    def resume(job, contract=None, **options):
+        with opened(path, contract) as store, store.record(job.__name__) as run:
+            return job(run, **options)
+
+    return resume
+
+
+def test_the_frozen_file_is_the_one_that_the_release_wrote():
+    assert hashlib.sha256((STORED / "data.mdb.gz").read_bytes()).hexdigest() == CHECKSUM
+
+
+@pytest.mark.parametrize(
+    ("job", "options", "wanted"),
+    [
+        (jobs.identities, {}, IDENTITIES),
+        (jobs.identities, {"api_key": "key-2", "order": ["us", "eu"]}, IDENTITIES),
+        (jobs.hidden, {"contract": jobs.CONTRACT}, ["log in 1", "log in 2"]),
+        (jobs.settled, {}, "pay 1"),
+        (jobs.caught, {}, [503, "fallback 1"]),
+    ],
+)
+def test_no_call_is_repeated(resume, job, options, wanted):
+    for _ in range(2):
+        assert resume(job, **options) == wanted
+    assert jobs.called == []
