@@ -25,6 +25,7 @@ _INLINE_BYTES_WITH_MANY_FIELDS = 32
 _MEMORY_PER_FIELD = 400
 _PACK_FROM_ROWS = 7  # so that a chat of many short turns is not packed after each
 _PACK_LEVEL = 6
+_REREAD_FROM_BYTES, _REREAD_RECORDS, _REREAD_FIELDS = 4 << 10, 32, 2
 
 
 class Composer:
@@ -39,6 +40,7 @@ class Composer:
         self._step_id = b""
         self._shelf = Shelf()
         self._closed: list[Row] = []
+        self._unread: list[Located] = []  # stored by an earlier writer, and not in memory
 
     @classmethod
     def after(cls, head: Head) -> "Composer":
@@ -58,6 +60,11 @@ class Composer:
                 composer._fields, composer._step_id = step.fields, step.id
                 composer.step_position, composer.step_size = step.position, step.size
                 break
+        for record in composer.tail.records[-_REREAD_RECORDS:]:
+            if not positions.is_step(record.position):
+                located = (field for field in record.fields if len(field) == 4)
+                composer._unread += [Located.stored(f, segment.table, None) for f in located]
+        composer._unread += [f for f in composer._fields.values() if type(f) is Located]
         return composer
 
     @property
@@ -73,8 +80,15 @@ class Composer:
         return self.memory - self.step_size
 
     def add_entry(
-        self, position: int, time: int, note: bytes, values: Mapping[str, Buffer], sink: ChunkSink
+        self,
+        position: int,
+        time: int,
+        note: bytes,
+        values: Mapping[str, Buffer],
+        sink: ChunkSink,
+        source: ChunkSource,
     ) -> bytes:
+        self._read_similar(max(map(len, values.values()), default=0), source)
         placer = self._begin(sink)
         inline_bytes = _inline_limit(len(values))
         fields = [
@@ -87,7 +101,7 @@ class Composer:
         self.tail.append(Record(position, time, entry_id, None, note, listed, None, literal))
         for field in fields:
             if type(field) is Located:
-                self._shelf.add(field)
+                self._shelf.add(field, is_entry=True)
         return entry_id
 
     def add_step(
@@ -171,7 +185,19 @@ class Composer:
             live = [field for field in self._fields.values() if type(field) is Located]
             self._closed.append(tail.close([*live, *self._shelf], sink, self._level))
             tail = self.tail = Tail(tail.position, tail.last)
+            self._unread = []  # their pieces name the closed segment's records
         return Placer(len(tail.records), sink, self._shelf, self._fields, starts_run=not tail.last)
+
+    def _read_similar(self, size: int, source: ChunkSource) -> None:
+        """Read the stored values that an entry of this size may repeat, such as a conversation."""
+        if not self._unread or size < _REREAD_FROM_BYTES:
+            return
+        similar = [field for field in self._unread if size // 2 <= field.size <= size * 2]
+        fields, self._unread = similar[-_REREAD_FIELDS:], []
+        self._read_back([*fields], source)
+        for field in fields:
+            if self._fields.get(field.line[0]) is not field:
+                self._shelf.add(field, is_entry=True)
 
     def _worn_fields(
         self, given: Container[bytes], sink: ChunkSink, source: ChunkSource

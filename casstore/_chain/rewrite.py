@@ -121,7 +121,7 @@ def copy_record(
     if manifest.is_step:
         composer.add_step(position, time, manifest.parent, note, values, sink, source)
     else:
-        composer.add_entry(position, time, note, values, sink)
+        composer.add_entry(position, time, note, values, sink, source)
 
 
 class _Rewrite:

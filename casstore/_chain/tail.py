@@ -126,8 +126,8 @@ class Tail:
 
         The row is compressed against that chunk, so the bytes are not stored twice.
         """
-        gathered = bytearray()
-        moved = [(field, self._gather(field.resolve(), gathered)) for field in live]
+        gathered, offsets = bytearray(), dict[Piece, int]()
+        moved = [(field, self._gather(field.resolve(), gathered, offsets)) for field in live]
         parts = _parts(gathered)
         addresses = [sink.add(part) for part in parts]
         layout = Layout([(a, 0, len(part)) for a, part in zip(addresses, parts, strict=True)])
@@ -146,16 +146,23 @@ class Tail:
     def _shared_ids(self) -> list[bytes]:
         return [chunk_id(self._shared)] if self._shared else []
 
-    def _gather(self, pieces: list[Piece], gathered: bytearray) -> list[Piece]:
+    def _gather(
+        self, pieces: list[Piece], gathered: bytearray, offsets: dict[Piece, int]
+    ) -> list[Piece]:
+        """`offsets` has the pieces that are in `gathered` already, since fields share them."""
         moved: list[Piece] = []
-        for source, offset, length in pieces:
+        for piece in pieces:
+            source, offset, length = piece
             if type(source) is not int:
-                moved.append((source, offset, length))
+                moved.append(piece)
                 continue
-            gathered += self.records[source].literal[offset : offset + length]
-            if moved and moved[-1][0] == _GATHERED:
-                length += moved.pop()[2]
-            moved.append((_GATHERED, len(gathered) - length, length))
+            at = offsets.setdefault(piece, len(gathered))
+            if at == len(gathered):
+                gathered += self.records[source].literal[offset : offset + length]
+            if moved and moved[-1][0] == _GATHERED and moved[-1][1] + moved[-1][2] == at:
+                _, at, before = moved.pop()
+                length += before
+            moved.append((_GATHERED, at, length))
         return moved
 
     def _row(

@@ -175,16 +175,17 @@ class Writer:
         if draft.contract != head.contract:
             head = _adopt_contract(head, draft)
         moment = now() if draft.time is None else draft.time
+        source = ChunkSource(self._backend)
         if not draft.is_step:
             position = head.clock + 1
-            entry_id = composer.add_entry(position, moment, draft.note, draft.values, sink)
+            entry_id = composer.add_entry(position, moment, draft.note, draft.values, sink, source)
             head = head._replace(
                 updated=moment, clock=position, last=position, segment=composer.tail.position
             )
             return head, Written(position, entry_id, moment)
 
         position = positions.of_step(positions.step_at(head.clock) + 1)
-        source, values, merge = ChunkSource(self._backend), draft.values, draft.merge
+        values, merge = draft.values, draft.merge
         if merge and composer.step_position != head.latest:
             # Should another writer get in before this read, the commit conflicts.
             values, merge = {**Reader(self._backend, key).load_step(-1)[1], **values}, False

@@ -42,7 +42,7 @@ def resealed(
                 position, time, parent, draft.note, draft.values, sink, reader.source
             )
         else:
-            composer.add_entry(position, time, draft.note, draft.values, sink)
+            composer.add_entry(position, time, draft.note, draft.values, sink, reader.source)
         size = sum(map(len, draft.values.values()))
         items.append(Item(position, time, {"unsafe": not draft.safe}, size, ()))
     head = with_totals(head, items, composer.tail)
