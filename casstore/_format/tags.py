@@ -38,6 +38,8 @@ class Tag(IntEnum):
     SECRET = 62
     LANGGRAPH_TYPED = 63  # what its serializer returns when that is not msgpack
     CLASS = 64
+    REFERENCE = 65
+    PANDAS_SCALAR = 66
 
     # The payload is msgpack, and holds values that have paths.
     TUPLE = 80
@@ -58,8 +60,16 @@ class Tag(IntEnum):
     PYDANTIC = 95
     REGISTERED = 96
     FRAMEWORK_OBJECT = 97
+    ATTRS = 98
+    EXCEPTION = 99
+    HTTP_MESSAGE = 100
+    PANDAS = 101
 
 
+# The tags that version 0.1.0 knows.
+FORMAT_1_TAGS = frozenset(
+    tag for tag in Tag if tag <= Tag.CLASS or Tag.TUPLE <= tag <= Tag.FRAMEWORK_OBJECT
+)
 RAW_TAGS = frozenset(tag for tag in Tag if Tag.BIG_INT <= tag < Tag.COMPLEX)
 PACKED_TAGS = frozenset(Tag) - RAW_TAGS
 
@@ -87,4 +97,8 @@ CONTENT_INDEX: dict[int, int | None] = {
     Tag.PYDANTIC: 1,
     Tag.REGISTERED: 1,
     Tag.FRAMEWORK_OBJECT: 1,
+    Tag.ATTRS: 1,
+    Tag.EXCEPTION: 1,
+    Tag.HTTP_MESSAGE: 1,
+    Tag.PANDAS: 1,
 }

@@ -1,31 +1,31 @@
-"""Dataclasses, named tuples, enums and registered classes, taken apart and rebuilt."""
+"""Instances as their attributes, and `register` for the classes that need more."""
 
-import dataclasses
-from collections.abc import Callable, Iterator
-from enum import Enum
+from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 from .._errors import InvalidInput, Unserializable
 from .._format.tags import Tag
 from .._limits import check_name
-from .naming import Refusal, class_name, find_class, name_of
+from .fields import fields_of
+from .kinds import is_model, is_plain_class, kind_of
+from .naming import add_old_name, are_one_class, loaded_class, name_of
 from .secret import Secret
-from .tree import SCALARS, Tagged, expect, is_stored_by_value
+from .tree import SCALARS, Tagged, expect
 
 T = TypeVar("T")
 
-_HEAP_TYPE = 1 << 9
 
-
-class _Registration(NamedTuple):
-    name: str
+class Registration(NamedTuple):
+    cls: type
     encode: Callable[[Any], Any]
     decode: Callable[[Any], Any]
 
 
-_registered_classes: dict[type, _Registration] = {}
-_registered_names: dict[str, _Registration] = {}
+_registered_classes: "WeakKeyDictionary[type, str]" = WeakKeyDictionary()
+_registered_names: dict[str, Registration] = {}
 
 
 def register(
@@ -39,6 +39,7 @@ def register(
 
     `encode` returns any storable value and `decode` reverses it. Without them, an instance's
     attributes are stored. `name` is what the store calls the class; set it to survive a rename.
+    For a class that has moved, give the "module:qualname" that it had.
     """
     if not isinstance(cls, type):
         raise InvalidInput(f"register takes a class, not {type(cls).__name__}")
@@ -46,75 +47,64 @@ def register(
         raise InvalidInput(f"{cls.__name__} is stored natively, so it cannot be registered")
     if name is not None:
         check_name(name, "registered name")
-    if encode is None and decode is None and is_plain_class(cls):  # type: ignore[arg-type]
-        encode, decode = attributes_of, lambda attributes: with_attributes(cls, attributes)
-    if not callable(encode) or not callable(decode):
+    has_functions = encode is not None or decode is not None
+    is_plain = is_plain_class(cls)  # type: ignore[arg-type]
+    is_native = not has_functions and kind_of(cls) is not None and _is_class_name(name or "")
+    name = name or name_of(cls)
+    if is_plain and not has_functions:
+        encode, decode = attributes_of, partial(from_attributes, cls)
+    if callable(encode) and callable(decode):
+        _add(name, Registration(cls, encode, decode))
+    elif not is_native:
         raise InvalidInput(f"registering {cls.__qualname__} needs the functions encode and decode")
-    registration = _Registration(name or name_of(cls), encode, decode)
-    for other, earlier in list(_registered_classes.items()):
-        if earlier.name == registration.name:  # its instances would come back as `cls`
-            del _registered_classes[other]
-    _registered_classes[cls] = _registered_names[registration.name] = registration
+    if is_native and name != name_of(cls):
+        _registered_classes.pop(cls, None)  # what is stored as registered can still be read
+        add_old_name(cls, name)
     return cls
 
 
+def _is_class_name(name: str) -> bool:
+    module, _, qualname = name.partition(":")
+    return bool(module and qualname)
+
+
+def _add(name: str, registration: Registration) -> None:
+    cls = registration.cls
+    for other, earlier in list(_registered_classes.items()):
+        if earlier == name and not (name_of(other) == name_of(cls) and are_one_class(other, cls)):
+            del _registered_classes[other]  # its instances would come back as `cls`
+    _registered_names[name], _registered_classes[cls] = registration, name
+
+
+def is_registered(cls: type) -> bool:
+    return cls in _registered_classes
+
+
 def registered_lowering(cls: type) -> Callable[[Any], Tagged] | None:
-    if cls not in _registered_classes:
+    if (name := _registered_classes.get(cls)) is None:
         return None
-    name, encode, _ = _registered_classes[cls]
+    encode = _registered_names[name].encode
     return lambda value: Tagged(Tag.REGISTERED, [name, encode(value)])
 
 
-def class_lowering(cls: type) -> Callable[[Any], Tagged] | None:
-    if issubclass(cls, Enum):
-        lower: Callable[[str, Any], Tagged] = _lower_enum
-    elif is_plain_dataclass(cls):
-        lower = _lower_dataclass
-    elif _is_named_tuple(cls):
-        lower = _lower_named_tuple
-    else:
-        return None
-    return partial(lower, class_name(cls))
+def registration_of(name: str) -> Registration | None:
+    if expect(str, name) not in _registered_names and (cls := loaded_class(name)) is not None:
+        name = name_of(cls)  # its module may have another name here
+    return _registered_names.get(name)
 
 
-def _lower_dataclass(name: str, value: Any) -> Tagged:
-    return Tagged(Tag.DATACLASS, [name, attributes_of(value)])
-
-
-def _lower_named_tuple(name: str, value: Any) -> Tagged:
-    if getattr(value, "__dict__", None):
-        raise Refusal(f"is a {type(value).__qualname__} with attributes besides its fields")
-    return Tagged(Tag.NAMED_TUPLE, [name, dict(zip(value._fields, value, strict=True))])
-
-
-def _lower_enum(name: str, member: Enum) -> Tagged:
-    cls, by_value = type(member), is_stored_by_value(member)
-    back = cls(member._value_) if by_value else cls.__members__.get(member._name_)
-    if back is not member and back != member:
-        raise Refusal(f"is a {cls.__qualname__} that is not one of its enum's members")
-    return Tagged(Tag.ENUM, [name, member._value_] if by_value else [name, member._name_, True])
-
-
-@lru_cache(maxsize=1024)
-def is_plain_class(cls: type) -> bool:
-    """Whether attributes are all the state that an instance has."""
-    return all(
-        base is object or (base.__flags__ & _HEAP_TYPE and not _has_native_new(base))
-        for base in cls.__mro__
-    )
-
-
-def _has_native_new(cls: type) -> bool:
-    return "__new__" in vars(cls) and not isinstance(vars(cls)["__new__"], staticmethod)
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any, read: Callable[[Any, str], Any] = getattr) -> dict[str, Any]:
     attributes = dict(getattr(value, "__dict__", ()))
     attributes.pop("__orig_class__", None)  # typing's note that it was made as Box[int](...)
     for name in slots_of(type(value)):  # type: ignore[arg-type]
-        if hasattr(value, name):
-            attributes[name] = getattr(value, name)
+        with suppress(AttributeError):
+            attributes[name] = read(value, name)
     return attributes
+
+
+def held_attributes(value: Any) -> dict[str, Any]:
+    """Leaves an empty slot alone, which the class's `__getattr__` might fill."""
+    return attributes_of(value, object.__getattribute__)
 
 
 @lru_cache(maxsize=1024)
@@ -131,7 +121,13 @@ def slots_of(cls: type) -> tuple[str, ...]:
 def with_attributes(cls: type[T], attributes: dict[str, Any]) -> T:
     """An instance, made without running any code of its class."""
     value = object.__new__(cls)
-    slots = slots_of(cls)  # type: ignore[arg-type]
+    set_attributes(value, attributes)
+    return value
+
+
+def set_attributes(value: Any, attributes: dict[str, Any]) -> None:
+    cls: type = type(value)
+    slots = slots_of(cls)
     for name, attribute in attributes.items():
         if name in slots:
             object.__setattr__(value, name, attribute)
@@ -139,66 +135,42 @@ def with_attributes(cls: type[T], attributes: dict[str, Any]) -> T:
             value.__dict__[name] = attribute
         else:
             raise Unserializable(f"{cls.__qualname__} no longer has the stored field {name!r}")
-    return value
 
 
-def is_plain_dataclass(cls: type) -> bool:
-    return dataclasses.is_dataclass(cls) and is_plain_class(cls)
-
-
-def _is_named_tuple(cls: type) -> bool:
-    return issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_field_defaults")
-
-
-def _dataclass_defaults(cls: Any, stored: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def add_defaults(value: Any) -> None:
     """For fields that a contract dropped, or that the class has gained since."""
-    for field in dataclasses.fields(cls):
-        if field.name not in stored and field.init:
-            if field.default is not dataclasses.MISSING:
-                yield field.name, field.default
-            elif field.default_factory is not dataclasses.MISSING:
-                yield field.name, field.default_factory()
+    cls: Any = type(value)
+    held = held_attributes(value)
+    private = held.get("__pydantic_private__") or {}
+    if is_model(cls) and cls.__private_attributes__:
+        object.__setattr__(value, "__pydantic_private__", private)
+    for name, field in fields_of(cls).items():
+        if field.default is None or field.is_on_class or name in held or name in private:
+            continue
+        if field.is_private:
+            private[name] = field.default(value)
+        else:
+            set_attributes(value, {name: field.default(value)})
 
 
-def _build_dataclass(payload: list[Any]) -> Any:
-    name, fields = payload
-    cls = find_class(name, is_plain_dataclass)
-    if not expect(dict, fields).keys() >= cls.__dataclass_fields__.keys():
-        fields.update(list(_dataclass_defaults(cls, fields)))
-    return with_attributes(cls, fields)
-
-
-def _build_named_tuple(payload: list[Any]) -> Any:
-    name, fields = payload
-    cls = find_class(name, _is_named_tuple)
-    if lost := expect(dict, fields).keys() - set(cls._fields):
-        raise Unserializable(f"{name!r} no longer has the stored fields {sorted(lost)}")
-    return tuple.__new__(cls, [fields.get(f, cls._field_defaults.get(f)) for f in cls._fields])
-
-
-def _build_enum(payload: list[Any]) -> Any:
-    name, value, *is_name = payload
-    cls = find_class(name, lambda cls: issubclass(cls, Enum))
-    try:
-        return cls.__members__[value] if is_name else cls(value)
-    except (KeyError, ValueError):
-        raise Unserializable(f"{name!r} no longer has the stored member") from None
+def from_attributes(cls: type, attributes: dict[str, Any]) -> Any:
+    value: Any = with_attributes(cls, attributes)
+    if not attributes.keys() >= fields_of(cls).keys():
+        add_defaults(value)
+    return value
 
 
 def _build_registered(payload: list[Any]) -> Any:
     name, value = payload
-    registration = _registered_names.get(name)
-    if registration is None:
-        raise Unserializable(f"the stored value needs {name!r}; pass it to casstore.register first")
+    if (registration := registration_of(name)) is None:
+        raise Unserializable(
+            f"the stored value needs {name!r}; pass it to casstore.register first,"
+            f' with name="{name}" if it moved'
+        )
     try:
         return registration.decode(value)
     except Exception as error:
         raise Unserializable(f"the decode function of {name!r} failed") from error
 
 
-BUILDERS: dict[int, Callable[[Any], Any]] = {
-    Tag.ENUM: _build_enum,
-    Tag.NAMED_TUPLE: _build_named_tuple,
-    Tag.DATACLASS: _build_dataclass,
-    Tag.REGISTERED: _build_registered,
-}
+BUILDERS: dict[int, Callable[[Any], Any]] = {Tag.REGISTERED: _build_registered}

@@ -11,14 +11,20 @@ import ormsgpack
 from .._errors import MissingKey, Unserializable
 from .._format.framing import parsing
 from .._format.tags import RAW_TAGS, Tag
-from . import arrays, classes, models, standard
+from . import arrays, classes, exception_state, http_messages, models, objects, standard
 from .collector import without_collections
+from .hints import show
+from .naming import found_classes
 from .secret import Secret
 from .tree import Encoded, Tagged, Unpacker, Unseal, contents, expect, is_secret
 
 Builders = Mapping[int, Callable[[Any], Any]]
 
-BUILDERS: Builders = standard.BUILDERS | classes.BUILDERS | models.BUILDERS | arrays.BUILDERS
+BUILDERS: Builders = {
+    tag: build
+    for module in (standard, classes, objects, models, arrays, exception_state, http_messages)
+    for tag, build in module.BUILDERS.items()
+}
 
 _PAYLOAD_TYPES: dict[int, type] = {
     **dict.fromkeys(BUILDERS.keys() - RAW_TAGS, list),
@@ -71,6 +77,8 @@ class _Decoder(Unpacker):
             return builder(payload)
         if tag == Tag.SEALED:
             raise MissingKey("the value is encrypted; open the store with key=")
+        if tag == Tag.REFERENCE:  # it was logged only to tell calls apart
+            return show(payload)
         # LangGraph's objects come back as their data; its own serializer rebuilds them.
         node = Tagged(tag, payload)
         if is_secret(node):
@@ -91,8 +99,12 @@ def _start_of(tag: int, payload: bytes, data: memoryview) -> int | None:
 
 
 def decode(data: Encoded, unseal: Unseal | None = None, builders: Builders = BUILDERS) -> Any:
-    with parsing("a stored value"):
-        decoder = _Decoder(unseal, builders)
-        if len(data) < _LARGE_BYTES:
-            return decoder.unpack(data)
-        return without_collections(lambda: decoder.unpack(data))
+    token = found_classes.set({})
+    try:
+        with parsing("a stored value"):
+            decoder = _Decoder(unseal, builders)
+            if len(data) < _LARGE_BYTES:
+                return decoder.unpack(data)
+            return without_collections(lambda: decoder.unpack(data))
+    finally:
+        found_classes.reset(token)

@@ -12,21 +12,22 @@ from .._format.framing import utf8
 from .._format.tags import PACKED_TAGS, Tag
 from .._limits import MAX_DEPTH, MAX_OBJECT_DEPTH, MAX_STATE_BYTES
 from .arrays import array_lowering
-from .classes import class_lowering, registered_lowering
+from .classes import registered_lowering
+from .exception_filter import ExceptionFilter
 from .holes import HOLE, LeftOut
 from .models import model_lowering
-from .naming import Refusal
+from .naming import Refusal, are_one_class
+from .objects import object_lowering
 from .size import is_plainly_oversized
 from .standard import standard_lowering
 from .tree import SCALARS, Path, Tagged, children, contents, is_secret, path_text
-
-Lower = Callable[[Any], Tagged | None]
+from .tree import Lower as Lower
 
 _LOWERINGS = (
     registered_lowering,
     standard_lowering,
     model_lowering,
-    class_lowering,
+    object_lowering,
     array_lowering,
 )
 _PASS_THROUGH = (
@@ -46,19 +47,22 @@ _SHOWN_KEYS = 12
 _SLICES = 16  # tried natively, to find the few items of a long container that need Python
 _CONSTANTS = frozenset({Tag.TIMEZONE, Tag.ZONE_INFO, Tag.ENUM})  # few, immutable and much repeated
 _SETS = frozenset({Tag.SET, Tag.FROZENSET})
-_NAMED_TAGS = frozenset({Tag.ENUM, Tag.NAMED_TUPLE, Tag.DATACLASS, Tag.PYDANTIC})
+_NAMED_TAGS = frozenset(
+    {Tag.ENUM, Tag.NAMED_TUPLE, Tag.DATACLASS, Tag.PYDANTIC, Tag.ATTRS, Tag.EXCEPTION}
+)
 
 
 class Encoder:
     """Not for use by two threads at once.
 
     `seal` turns the encoding of a secret into what is stored in its place. `extra` lowers
-    types that are not otherwise supported.
+    types that are not otherwise supported. `tags` holds the tags that it has lowered so far.
     """
 
     def __init__(
         self, seal: Callable[[bytes], ormsgpack.Fragment] | None = None, extra: Lower | None = None
     ) -> None:
+        self.tags: set[int] = set()
         self._seal = seal
         self._extra = extra
         self._depth = self._slow_depth = 0
@@ -83,10 +87,12 @@ class Encoder:
         """One level of an object that msgpack has no type for."""
         cls = type(value)
         if cls is Tagged:
+            self.tags.add(value.tag)
             return value  # type: ignore[no-any-return]
+        known = self._lowerings.get(cls)
         try:
-            lower = self._lowerings.get(cls) or self._lowering(cls)
-            node = lower and lower(value)
+            lower = known or self._lowering(cls)
+            node = lower(value)
         except (Refusal, Error, RecursionError):
             raise
         except Exception as error:
@@ -95,17 +101,23 @@ class Encoder:
             raise Refusal(
                 f"has the unsupported type {_type_name(value)}; convert it or casstore.register it"
             )
-        if node.tag in _NAMED_TAGS:
-            name = node.payload[0]
-            if self._classes.setdefault(name, cls) is not cls:
-                raise Refusal(f"is of one of two different classes that are both named {name}")
+        if not known:
+            if node.tag in _NAMED_TAGS:
+                self._check_name(node.payload[0], cls)
+            self._lowerings[cls] = lower
+        self.tags.add(node.tag)
         return node
 
-    def _lowering(self, cls: type) -> Lower | None:
-        lower = next(filter(None, (lowering(cls) for lowering in _LOWERINGS)), self._extra)
-        if lower:
-            self._lowerings[cls] = lower
-        return lower
+    def _lowering(self, cls: type) -> Lower:
+        lower = next(filter(None, (lowering(cls) for lowering in _LOWERINGS)), None)
+        if lower is None and issubclass(cls, BaseException):
+            return partial(_lower_exception, self._extra)
+        return lower or self._extra or (lambda _: None)
+
+    def _check_name(self, name: str, cls: type) -> None:
+        other = self._classes.setdefault(name, cls)
+        if other is not cls and not are_one_class(other, cls):
+            raise Refusal(f"is of one of two different classes that are both named {name}")
 
     def pack(self, value: Any) -> bytes:
         """Like `encode`, but faster to call, and its refusals name no path."""
@@ -226,6 +238,16 @@ class Encoder:
             inner = contents(node) or [node.payload]
             pending += [(content, path, ancestors, objects + 1) for content in inner]
         return None
+
+
+def _lower_exception(extra: Lower | None, error: BaseException) -> Tagged | None:
+    """`extra` comes first: through it, a filter sees the exceptions inside the one it works on."""
+    return (extra and extra(error)) or ExceptionFilter(memory_packer, extra).lower(error)
+
+
+def memory_packer(extra: Lower) -> Callable[[Any], bytes]:
+    """Leaves secrets in clear, so its results must never be stored."""
+    return Encoder(ormsgpack.Fragment, extra).pack
 
 
 def encode_in_memory(tree: Any) -> bytes:

@@ -1,47 +1,30 @@
 """pydantic models, taken apart and rebuilt without running their validators."""
 
-import operator
-import sys
-import types
-import typing
 from collections.abc import Callable
-from enum import Enum
-from functools import lru_cache, partial, reduce
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from .._errors import Unserializable
+from .._errors import Corrupt, Unserializable
 from .._format.tags import Tag
-from .classes import is_plain_dataclass, slots_of
-from .naming import Refusal, class_name, find_class, loaded_class
+from . import hints
+from .classes import add_defaults, slots_of
+from .fields import fields_of
+from .kinds import is_model, unparametrized
+from .naming import Refusal, class_name, find_class, found_classes, name_of, stored_name
 from .tree import Tagged, expect
-
-# What a generic model may be parametrized with on restoring, besides data classes and enums.
-_TYPES: dict[str, Any] = {
-    "Any": Any,
-    "Union": typing.Union,
-    "|": types.UnionType,
-    **{
-        cls.__name__: cls
-        for cls in (types.NoneType, bool, int, float, str, bytes, list, tuple, dict, set, frozenset)
-    },
-}
-
-
-def is_data_class(cls: type) -> bool:
-    return is_plain_dataclass(cls) or _is_model(cls)
-
-
-def _is_model(cls: type) -> bool:
-    pydantic = sys.modules.get("pydantic.main")
-    return pydantic is not None and pydantic.BaseModel in cls.__mro__[1:]
 
 
 def model_lowering(cls: Any) -> Callable[[Any], Tagged] | None:
-    if not _is_model(cls):
+    if not is_model(cls):
         return None
     if any(not name.startswith("__pydantic_") for name in slots_of(cls)):
         raise Refusal(f"is a {cls.__qualname__}, a pydantic model with __slots__ of its own")
-    return partial(_lower_model, class_name(cls), _recipe(cls))
+    origin = unparametrized(cls)
+    name = class_name(origin)
+    if origin is cls:
+        return partial(_lower_model, name, None)
+    return partial(_lower_model, stored_name(cls).replace(name_of(origin), name, 1), _recipe(cls))
 
 
 def _lower_model(name: str, recipe: Any, model: Any) -> Tagged:
@@ -63,59 +46,54 @@ def _lower_model(name: str, recipe: Any, model: Any) -> Tagged:
     return Tagged(Tag.PYDANTIC, payload)
 
 
-@lru_cache(maxsize=256)
 def _recipe(cls: Any) -> Any:
     """How to make `Box[int]`, which a process that has imported `Box` may not have made yet."""
     try:
-        return _spell(cls) if cls.__pydantic_generic_metadata__["origin"] else None
+        return hints.spell(cls)
     except Refusal:
-        return None
+        return [stored_name(unparametrized(cls)), {"text": "?"}]
 
 
-def _spell(hint: Any) -> Any:
-    generic = getattr(hint, "__pydantic_generic_metadata__", {})
-    if origin := generic.get("origin") or typing.get_origin(hint):
-        arguments = generic.get("args") or typing.get_args(hint)
-        return [_spell(part) for part in (origin, *arguments)]
-    for name, known in _TYPES.items():
-        if known is hint:
-            return name
-    if isinstance(hint, type) and _is_parameter(hint):
-        return class_name(hint)
-    raise Refusal("has a parameter with no stored form")
+def model_class(name: str, recipe: Any = None) -> Any:
+    if recipe is None and "[" not in expect(str, name):
+        return find_class(name, is_model)
+    known, key = found_classes.get({}), (expect(str, name), repr(recipe))
+    if key not in known:
+        known[key] = _generic_class(name, recipe)
+    return known[key]
 
 
-def _is_parameter(cls: type) -> bool:
-    return is_data_class(cls) or issubclass(cls, Enum)
-
-
-def _from_recipe(recipe: Any) -> Any:
-    if type(recipe) is str:
-        return _TYPES.get(recipe) or find_class(recipe, _is_parameter)
-    origin, *arguments = map(_from_recipe, expect(list, recipe))
-    if origin is types.UnionType:
-        return reduce(operator.or_, arguments)
-    if origin not in _TYPES.values() and not _is_model(origin):
-        raise Unserializable("the stored value needs a generic class that does not exist yet")
-    return origin[tuple(arguments)]
+def _generic_class(name: str, recipe: Any) -> Any:
+    """By its recipe, else the loaded class of that name, else the model without parameters."""
+    built = None
+    if recipe is not None:
+        try:
+            built = hints.build(recipe, name)
+        except Corrupt:
+            raise
+        except Exception:  # a parameter is missing, or pydantic rejects it
+            pass
+        else:
+            if not (isinstance(built, type) and is_model(built)):
+                raise ValueError("not a model")
+            if built.__qualname__ == name.partition(":")[2]:
+                return built
+    with suppress(Unserializable):
+        loaded = find_class(name, is_model)
+        if built is None or _recipe(loaded) == recipe:  # a few hints share one spelling
+            return loaded
+    return built or find_class(recipe[0] if recipe else name.partition("[")[0], is_model)
 
 
 def _build_model(payload: list[Any]) -> Any:
     name, fields, given, extra, private, *recipe = payload
-    if recipe and loaded_class(name) is None:
-        cls = _from_recipe(recipe[0])
-        if not _is_model(cls):
-            raise ValueError("not a model")
-    else:
-        cls = find_class(name, _is_model)
+    cls = model_class(name, *recipe)
     fields = expect(dict, fields)
     given = set(fields if given is None else expect(list, given))
     if extra is not None:
         extra = _take(fields, extra)
     if private is not None:
         private = _take(fields, private)
-    if not fields.keys() >= cls.model_fields.keys():
-        fields.update(_defaults(cls, fields))
     model = object.__new__(cls)
     object.__setattr__(model, "__dict__", fields)
     object.__setattr__(model, "__pydantic_fields_set__", given)
@@ -124,22 +102,13 @@ def _build_model(payload: list[Any]) -> Any:
         object.__setattr__(model, "__pydantic_extra__", extra)
     if private is not None or not cls.__pydantic_root_model__:
         object.__setattr__(model, "__pydantic_private__", private)
+    if not fields.keys() >= fields_of(cls).keys():
+        add_defaults(model)
     return model
 
 
 def _take(fields: dict[str, Any], names: Any) -> dict[str, Any]:
     return {name: fields.pop(name) for name in expect(list, names) if name in fields}
-
-
-def _defaults(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
-    """For fields that a contract dropped, or that the class has gained since."""
-    # Since pydantic 2.10, a default may depend on the other fields.
-    others = {"validated_data": stored} if hasattr(cls, "__pydantic_fields__") else {}
-    return {
-        name: field.get_default(call_default_factory=True, **others)
-        for name, field in cls.model_fields.items()
-        if name not in stored and not field.is_required()
-    }
 
 
 BUILDERS: dict[int, Callable[[Any], Any]] = {Tag.PYDANTIC: _build_model}

@@ -12,11 +12,15 @@ from .._format.tags import Tag
 from .arrays import describe_array
 from .decode import BUILDERS, decode
 from .encode import Encoder
+from .hints import show
 from .tree import Tagged, children, contents, is_secret
 
 MASK = "<sealed>"
 
-_NAMED_TAGS = {Tag.NAMED_TUPLE, Tag.DATACLASS, Tag.PYDANTIC, Tag.REGISTERED, Tag.FRAMEWORK_OBJECT}
+_NAMED_TAGS = {
+    *(Tag.NAMED_TUPLE, Tag.DATACLASS, Tag.PYDANTIC, Tag.REGISTERED, Tag.FRAMEWORK_OBJECT),
+    *(Tag.ATTRS, Tag.EXCEPTION, Tag.HTTP_MESSAGE),
+}
 _LANGGRAPH_NAMED_TAGS = {Tag.LANGGRAPH_KWARGS, Tag.LANGGRAPH_PYDANTIC_V1, Tag.LANGGRAPH_PYDANTIC_V2}
 _UNPRINTABLE = 10**sys.int_info.default_max_str_digits  # Python neither prints nor parses it
 
@@ -73,6 +77,8 @@ def _node(node: Tagged) -> Any:
         return _plain(payload[1])
     if tag in (Tag.CLASS, Tag.TEXTUAL, Tag.ZONE_INFO, Tag.PYDANTIC_TIMEZONE):
         return _plain(payload[-1] if type(payload) is list else payload)
+    if tag == Tag.REFERENCE:
+        return show(payload)
     if tag == Tag.LANGGRAPH_METHOD:
         return _plain(payload[2])
     if tag in (Tag.ARRAY, Tag.ARRAY_SCALAR):

@@ -16,7 +16,7 @@ from typing import Any
 from .._errors import Unserializable
 from .._format.framing import from_utf8
 from .._format.tags import Tag
-from .models import is_data_class
+from .kinds import is_data_class
 from .naming import Refusal, class_name, find_class
 from .secret import Secret
 from .tree import Tagged, expect
@@ -89,7 +89,7 @@ def _build_counter(counts: dict[Any, Any]) -> Any:
 def _build_secret(payload: list[Any]) -> Any:
     name, value = payload
     is_pydantic = expect(str, name) in _PYDANTIC_SECRETS
-    return _library_class("pydantic", name)(value) if is_pydantic else Secret(value)
+    return library_class("pydantic", name)(value) if is_pydantic else Secret(value)
 
 
 def _url_text(url: Any) -> str:
@@ -103,10 +103,10 @@ def _build_textual(payload: list[Any]) -> Any:
     module, name, text = payload
     if expect(str, name) not in _TEXTUAL[module]:
         raise ValueError("not a textual class")
-    return _library_class(module, name)(expect(str, text))
+    return library_class(module, name)(expect(str, text))
 
 
-def _library_class(module: str, name: str) -> Any:
+def library_class(module: str, name: str) -> Any:
     try:
         return getattr(importlib.import_module(module), name)
     except ImportError:
@@ -185,7 +185,7 @@ BUILDERS: dict[int, Callable[[Any], Any]] = {
     Tag.SURROGATE_TEXT: from_utf8,
     Tag.MAP: lambda flat: dict(zip(flat[::2], flat[1::2], strict=True)),
     Tag.TEXTUAL: _build_textual,
-    Tag.PYDANTIC_TIMEZONE: lambda seconds: _library_class("pydantic_core", "TzInfo")(seconds),
+    Tag.PYDANTIC_TIMEZONE: lambda seconds: library_class("pydantic_core", "TzInfo")(seconds),
 }
 
 

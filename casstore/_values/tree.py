@@ -21,6 +21,7 @@ Encoded = bytes | bytearray | memoryview
 Unseal = Callable[[Any], bytes]  # from the payload of a sealed node to the encoded clear value
 Hook = Callable[[int, bytes], Any]  # builds an extension from its tag and payload
 Path = tuple[object, ...]
+Lower = Callable[[Any], "Tagged | None"]  # takes one level of an object apart, if it can
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes, bytearray, memoryview})
 

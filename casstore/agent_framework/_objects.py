@@ -9,7 +9,8 @@ from agent_framework import AgentResponse, ChatResponse, Content, Message, Secre
 
 from .._format.tags import Tag
 from .._values import decode
-from .._values.classes import attributes_of, is_plain_class, with_attributes
+from .._values.classes import attributes_of, with_attributes
+from .._values.kinds import is_plain_class
 from .._values.naming import find_class, name_of
 from .._values.tree import Tagged, expect
 from ._types import build_type, import_if_framework, is_framework_class, lower_type
@@ -88,7 +89,7 @@ def _importing(build: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return build_after_import
 
 
-_NAMING_TAGS = (Tag.DATACLASS, Tag.ENUM, Tag.NAMED_TUPLE, Tag.PYDANTIC)
+_NAMING_TAGS = (Tag.DATACLASS, Tag.ENUM, Tag.NAMED_TUPLE, Tag.PYDANTIC, Tag.EXCEPTION)
 
 BUILDERS: decode.Builders = {
     **decode.BUILDERS,

@@ -8,27 +8,17 @@ import operator
 import types
 import typing
 from contextlib import suppress
-from enum import Enum
 from functools import lru_cache, reduce
 from typing import Any
 
 from .._errors import Unserializable
 from .._format.tags import Tag
-from .._values.classes import _registered_classes
-from .._values.models import is_data_class
+from .._values.hints import is_value_class, subscript
+from .._values.models import model_class
 from .._values.naming import Refusal, class_name, find_class, name_of
 from .._values.tree import Tagged, expect
 
 _IMPORTABLE = ("agent_framework", "agent_framework_orchestrations")
-# A request also names the type of its own data, which can be that of any storable value.
-_VALUE_PACKAGES = {
-    *("collections", "datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid", "zoneinfo")
-}
-_VALUE_MODULES = {"pydantic.networks", "pydantic.types"}
-_VALUE_CLASSES = {
-    *("builtins:bytearray", "builtins:range", "types:SimpleNamespace"),
-    *("casstore:Secret", "numpy:ndarray"),
-}
 _CONSTANTS: dict[str, Any] = {
     "...": ...,
     **{
@@ -96,28 +86,17 @@ def build_type(payload: Any) -> Any:
         if (known := (_CONSTANTS | _TYPING_FORMS).get(payload)) is not None:
             return known
         import_if_framework(payload)
-        return find_class(payload, _is_data)
+        return model_class(payload) if payload.endswith("]") else find_class(payload, _is_data)
     form, origin, listed, _text = expect(list, payload)
     arguments = tuple(expect(list, listed))
     if form == "|":
         return reduce(operator.or_, arguments)
     if form == "alias":
         return types.GenericAlias(origin, arguments)
-    if form == "generic":  # not origin[arguments], which would run the class's own code
-        return vars(typing.Generic)["__class_getitem__"].__get__(None, origin)(arguments)
+    if form == "generic":
+        return subscript(origin, arguments)
     return _TYPING_FORMS[form][arguments]
 
 
 def _is_data(cls: type) -> bool:
-    return (
-        is_framework_class(cls)
-        or is_data_class(cls)
-        or cls in _registered_classes
-        or cls.__module__.partition(".")[0] in _VALUE_PACKAGES
-        or cls.__module__ in _VALUE_MODULES
-        or name_of(cls) in _VALUE_CLASSES
-        or "numpy:generic" in map(name_of, cls.__mro__)
-        or issubclass(cls, Enum)
-        or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
-        or (issubclass(cls, dict) and hasattr(cls, "__required_keys__"))
-    )
+    return is_framework_class(cls) or is_value_class(cls)

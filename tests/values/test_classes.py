@@ -171,6 +171,8 @@ def test_a_class_may_gain_a_field_with_a_default(module, head):
     encoded = Encoder().encode(old)
     made = module(f"{head}\n a: int\n b: int = 2")
     assert decode(encoded) == made.Thing(a=1, b=2)
+    assert decode(Encoder().encode(old)) == made.Thing(a=1, b=2)
+    module("class Thing: pass")
     with pytest.raises(casstore.Unserializable, match="now means another class"):
         Encoder().encode(old)
 

@@ -1,5 +1,4 @@
 import collections
-import dataclasses
 import datetime
 import importlib.resources
 import pathlib
@@ -37,11 +36,6 @@ def refusal(run, state):
     return str(caught.value)
 
 
-@dataclasses.dataclass
-class Failure(Exception):
-    code: int
-
-
 class Zone(datetime.tzinfo):
     pass
 
@@ -65,7 +59,7 @@ def zone_from_file(key):
         (int, "type"),
         (iter([]), "list_iterator"),
         ({}.keys(), "dict_keys"),
-        (Failure(1), "Failure"),
+        (ValueError(threading.Lock()), "lock"),
         (datetime.time(tzinfo=Zone()), "Zone"),
         (zone_from_file(None), "ZoneInfo"),
         (zone_from_file("Nowhere"), "ZoneInfo"),
