@@ -68,3 +68,7 @@ class NotApplied(Error):
 
 class ReplayMiss(Error):
     """A replay-only run made a call that its log does not hold."""
+
+
+class ReplayWarning(UserWarning):
+    """A resume pays for a call again, or has to guess which logged call is meant."""

@@ -1,7 +1,7 @@
 """The public handle on one run."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from typing import Any
 
 from . import _snapshots
@@ -32,11 +32,11 @@ class Run:
     def name(self) -> str:
         return self._name
 
-    def save(self, state: dict[str, Any], *, label: Label = None) -> Snapshot:
+    def save(self, state: Mapping[str, Any], *, label: Label = None) -> Snapshot:
         """Store `state` as the next step. It is durable on return."""
         return self._capture(state, label, merge=False)()
 
-    def update(self, fields: dict[str, Any], *, label: Label = None) -> Snapshot:
+    def update(self, fields: Mapping[str, Any], *, label: Label = None) -> Snapshot:
         """Store a step that is the latest one with these top-level fields set."""
         return self._capture(fields, label, merge=True)()
 
@@ -75,12 +75,14 @@ class Run:
         fork_run(self._engine, self._key, name, _snapshots.check_step(at))
         return fork
 
-    def asave(self, state: dict[str, Any], *, label: Label = None) -> Coroutine[Any, Any, Snapshot]:
+    def asave(
+        self, state: Mapping[str, Any], *, label: Label = None
+    ) -> Coroutine[Any, Any, Snapshot]:
         """Like `save`. The state is captured by this call, before anything is awaited."""
         return self._later(state, label, merge=False)
 
     def aupdate(
-        self, fields: dict[str, Any], *, label: Label = None
+        self, fields: Mapping[str, Any], *, label: Label = None
     ) -> Coroutine[Any, Any, Snapshot]:
         """Like `update`. The fields are captured by this call, before anything is awaited."""
         return self._later(fields, label, merge=True)
@@ -92,7 +94,7 @@ class Run:
         return await asyncio.to_thread(self.restore, step, fields=fields)
 
     def _later(
-        self, state: dict[str, Any], label: Label, *, merge: bool
+        self, state: Mapping[str, Any], label: Label, *, merge: bool
     ) -> Coroutine[Any, Any, Snapshot]:
         try:
             commit = self._capture(state, label, merge=merge)
@@ -101,7 +103,7 @@ class Run:
         return self._engine.in_order(self._key, commit)
 
     def _capture(
-        self, state: dict[str, Any], label: Label, *, merge: bool
+        self, state: Mapping[str, Any], label: Label, *, merge: bool
     ) -> Callable[[], Snapshot]:
         """Encode the state now, and return what commits it."""
         if type(state) is not dict:

@@ -84,7 +84,9 @@ def extend(
     return Match(new_at - back, old_at - back, back + ahead)
 
 
-def find_matches(old: Buffer, old_start: int, value: Buffer | memoryview, start: int) -> list[Match]:
+def find_matches(
+    old: Buffer, old_start: int, value: Buffer | memoryview, start: int
+) -> list[Match]:
     """Matches between `old[old_start:]` and `value[start:]`, in order and apart in `value`."""
     new, old_size = memoryview(value), len(old) - old_start
     limit = min(old_size, len(new) - start)

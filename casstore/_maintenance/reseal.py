@@ -14,7 +14,7 @@ from .._format import heads, positions
 from .._format.chunks import TIGHT_LEVEL
 from .._format.heads import Head
 from .._format.rows import Row
-from .._secrets.call_drafts import call_draft, call_part, salt_draft
+from .._secrets.call_drafts import call_draft, call_part, key_part, salt_draft, stored_key
 from .._secrets.guard import Guard
 from .._values.decode import decode
 from .._values.encode import encode_in_memory
@@ -65,7 +65,12 @@ def _redraft(
         salt = decode(values["salt"], source.unseal or no_key)
         return salt_draft(target, salt.get_secret_value() if isinstance(salt, Secret) else salt)
     if "call" in note:
-        parts = {name: call_part(target, note["call"], name, tree(v)) for name, v in values.items()}
+        call, key = note["call"], values.pop("key", None)
+        parts = {name: call_part(target, call, name, tree(data)) for name, data in values.items()}
+        if key is not None:
+            digest = stored_key(decode(key, source.unseal or no_key))
+            if part := key_part(target, call, digest, parts.get("args")):
+                parts["key"] = part
         if "args" not in parts:
             parts.pop("id", None)
         return call_draft(target, note, parts)

@@ -2,26 +2,28 @@
 
 import inspect
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from .._chain.notes import Note
+from .._chain.pieces import Inline
 from .._chain.writer import Draft
 from .._errors import NotApplied, Unserializable
-from .._secrets.call_drafts import Part, call_draft, call_part
+from .._secrets.call_drafts import Part, call_draft, call_part, key_part
 from .._secrets.guard import Guard
 from .._values.decode import decode
-from .._values.encode import encode_in_memory
 from .._values.secret import Secret
 from . import entries, raised
-from .identity import Spec, argument_digests, identity_of
-from .replay import Slot
-
-_DROPPED = "(dropped)"  # stands for the dropped arguments among the others
+from .fingerprints import fingerprint, fingerprint_arguments
+from .quiet import current_task
+from .slots import IDENTIFYING, Place, Slot, Spelling
+from .spec import Spec, call_beside
 
 
 class Outcome(NamedTuple):
-    value: Any = None
+    value: Any = None  # beside an error, what a stream gave before it
     error: BaseException | None = None
 
     @property
@@ -49,24 +51,47 @@ class Call:
     bound: inspect.BoundArguments
     guard: Guard
     parts: dict[str, Part] = field(default_factory=dict)
-    digests: dict[str, bytes] = field(default_factory=dict)
-    identity: bytes = b""
+    key: bytes | None = None  # the fingerprint of what the tool's key function gave
     hidden: bytes | None = None  # tells it from calls that differ only in dropped arguments
+    receiver: object = None  # the object whose method it is, unless that is part of its identity
+    marks: Note = field(default_factory=dict)  # for the note of each of its entries
     number: int = 0  # counts this attempt's calls
     ticket: int = 0
     early: bool = False
     slot: Slot | None = None  # the same call in an earlier attempt
     is_logged: bool = False
+    is_streaming: bool = False  # it has returned, and lasts until its stream ends
     is_tainted: bool = False  # it saw one of casstore's errors, so its outcome proves nothing
+    has_applied_effects: bool = False  # in a restartable, so running it again raises a doubt
     is_reconciling: bool = False
     # NotApplied errors that are about a call inside this one, and so say nothing of this one.
     inner_refusals: list[BaseException] = field(default_factory=list)
+    inner_transients: list[BaseException] = field(default_factory=list)
     effect_key: bytes = b""  # of an effect's own record
     began: float = field(default_factory=time.perf_counter)
 
     @property
     def within(self) -> int | None:
         return self.parent.ticket if self.parent else None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.within, self.spec.name, self.spec.version, self.effect_key)
+
+    @property
+    def values(self) -> Mapping[str, bytes]:
+        """The stored fields that identify it."""
+        parts = ((name, self.parts.get(name)) for name in IDENTIFYING)
+        return {name: part.data for name, part in parts if part and part.data is not None}
+
+    @cached_property
+    def spelling(self) -> Spelling:
+        return tuple(Inline(name.encode(), data).line for name, data in self.values.items())
+
+    @property
+    def signature(self) -> tuple[Place, bytes | Spelling]:
+        """Calls that share it are the same call."""
+        return self.place, self.key or self.spelling
 
     @property
     def holds_handle(self) -> bool:
@@ -85,6 +110,15 @@ class Call:
         """Whether `error` says that this call changed nothing."""
         return isinstance(error, NotApplied) and all(error is not e for e in self.inner_refusals)
 
+    def is_transient(self, error: BaseException) -> bool:
+        behind = {id(cause) for cause in raised.certain_causes(error)}
+        is_inner = any(id(inner) in behind for inner in self.inner_transients)
+        return is_inner or isinstance(error, self.spec.transient)
+
+    def is_awaited(self, note: Note) -> bool:
+        """Whether its caller expects an awaitable, given the note of an earlier attempt."""
+        return bool(note.get("awaited", self.spec.wraps_async and current_task()))
+
     def taint_ancestors(self) -> None:
         for outer in self.ancestors():
             outer.is_tainted = True
@@ -99,62 +133,87 @@ class Call:
     def capture_arguments(self) -> None:
         """Before the function can change them."""
         spec, guard = self.spec, self.guard
-        arguments = spec.identifying(self.bound)
+        arguments, newer_defaults = spec.stored(self.bound)
+        self.receiver = spec.unstored_receiver(self.bound, arguments)
+        # An allowlist or a stored fingerprint from format 1 knows nothing of the newer defaults.
+        older = {name: value for name, value in arguments.items() if name not in newer_defaults}
         try:
-            part = self.parts["args"] = call_part(guard, spec.name, "args", arguments)
+            stored = arguments if guard.contract.allow is None else older
+            self.parts["args"] = call_part(guard, spec.name, "args", stored)
         except Unserializable as error:
-            if not self.is_volatile:
-                raise Unserializable(
-                    f"cannot record a call of {spec.name!r}: {error}, or list it in ignore="
-                ) from None
+            if self.is_volatile:
+                return
+            raise Unserializable(
+                f"cannot record a call of {spec.name!r}: {error}, or list it in ignore="
+            ) from None
+        if spec.key:
+            self._capture_key(call_beside(spec.key, self.bound))
+        elif self.parts["args"].drops:
+            self._capture_dropped(older)
+
+    def _capture_key(self, key: object) -> None:
+        name = self.spec.name
+        try:
+            self.key = fingerprint(key)
+        except Unserializable as error:
+            raise Unserializable(f"cannot use the key of {name!r}: {error}") from None
+        if part := key_part(self.guard, name, self.key, self.parts["args"]):
+            self.parts["key"] = part
         else:
-            self.digests = argument_digests(part.data, guard.unseal)
-            if part.drops:
-                self._capture_dropped(arguments)
-        self.identity = identity_of(spec.name, spec.version, self.digests)
+            self.hidden = self.key
 
     def _capture_dropped(self, arguments: dict[str, Any]) -> None:
         try:
-            whole = identity_of("", None, argument_digests(encode_in_memory(arguments), None))
+            self.hidden = fingerprint_arguments(arguments)
         except Unserializable:
             return
-        if self.guard.sealer and self.spec.type != entries.EFFECT:
-            check = call_part(self.guard, self.spec.name, "check", {_DROPPED: Secret(whole)})
-            self.parts["check"] = check
-            self.digests |= argument_digests(check.data, self.guard.unseal)
-        if _DROPPED not in self.digests:
-            self.hidden = whole
+        if self.spec.type == entries.EFFECT:
+            self.hidden = None  # its business id tells it apart
+        elif self.guard.sealer:
+            check = {entries.DROPPED: Secret(self.hidden)}
+            part = self.parts["check"] = call_part(self.guard, self.spec.name, "check", check)
+            self.hidden = self.hidden if part.drops else None
+
+    def note(self, status: str) -> Note:
+        spec = self.spec
+        note: Note = {"call": spec.name, "type": spec.type, "ticket": self.ticket, "status": status}
+        optional = {"version": spec.version, "within": self.within}
+        note |= {name: value for name, value in optional.items() if value is not None}
+        note |= {"effect": self.effect_key} if self.effect_key else {}
+        note |= {"early": True} if self.early else {}
+        note |= {"volatile": True} if self.is_volatile else {}
+        if status not in (entries.BEGUN, entries.RETRY):
+            note["took"] = int((time.perf_counter() - self.began) * 1e6)
+        return note | self.marks
 
     def draft(self, status: str, note: Note | None = None, **parts: Part) -> Draft:
-        spec = self.spec
-        full: Note = {"call": spec.name, "type": spec.type, "ticket": self.ticket, "status": status}
-        optional = {"version": spec.version, "within": self.within}
-        full |= {name: value for name, value in optional.items() if value is not None}
-        full |= {"effect": self.effect_key} if self.effect_key else {}
-        full |= {"early": True} if self.early else {}
-        full |= {"volatile": True} if self.is_volatile else {}
-        if status not in (entries.BEGUN, entries.RETRY):
-            full["took"] = int((time.perf_counter() - self.began) * 1e6)
         arguments = {} if status == entries.RETRY else self.parts
-        return call_draft(self.guard, full | (note or {}), arguments | parts)
+        return call_draft(self.guard, self.note(status) | (note or {}), arguments | parts)
 
     def ending(self, outcome: Outcome) -> Ending:
-        name, guard = self.spec.name, self.guard
+        note: Note = {}
+        parts: dict[str, Part] = {}
+        if self.is_streaming or not outcome.failed:
+            parts = self._result_parts(outcome.value)
         if isinstance(outcome.error, Exception):
-            classes, data, is_exact = raised.describe(outcome.error)
-            note: Note = {"raised": classes} | ({} if is_exact else {"partial": True})
-            return Ending(outcome, note, {"error": call_part(guard, name, "error", data)})
+            note, data = raised.describe(outcome.error)
+            parts["error"] = call_part(self.guard, self.spec.name, "error", data)
+            note["tentative"] = not self.has_applied_effects
+            note |= {"lossy": True} if parts["error"].drops else {}
+        elif not (self.is_volatile or self.is_streaming or parts["result"].drops):
+            stored = parts["result"].data or b""
+            outcome = Outcome(decode(stored, self.guard.unseal))  # just what a replay will give
+        return Ending(outcome, note, parts)
+
+    def _result_parts(self, value: Any) -> dict[str, Part]:
         try:
-            part = call_part(guard, name, "result", outcome.value)
+            return {"result": call_part(self.guard, self.spec.name, "result", value)}
         except Unserializable as error:
             if self.is_volatile:
-                return Ending(outcome, {}, {})
-            if inspect.iscoroutine(outcome.value):
-                outcome.value.close()
+                return {}
+            if inspect.iscoroutine(value):
+                value.close()
             raise Unserializable(
-                f"cannot record what {name!r} returned: {error}. A handle, such as a connection,"
-                " belongs inside a function marked casstore.restartable"
+                f"cannot record what {self.spec.name!r} returned: {error}. A handle, such as a"
+                " connection, belongs inside a function marked casstore.restartable"
             ) from None
-        if part.data is not None and not part.drops and not self.is_volatile:
-            outcome = Outcome(decode(part.data, guard.unseal))  # just what a replay will give
-        return Ending(outcome, {}, {"result": part})

@@ -1,24 +1,23 @@
-"""The public decorators, and the way from a decorated function into its recording."""
+"""The public decorators."""
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, TypeVar, cast, overload
 
-from .._errors import Error, InvalidInput, NotApplied
+from .._errors import InvalidInput
 from . import entries
-from .call import Call, Outcome
-from .context import Scope, current, scope_for
-from .driving import Awaiting, Blocking, finish
-from .effects import identify_effect, run_effect
-from .identity import Spec
+from .context import current, scope_for
 from .ledger import token_of
-from .tools import run_tool
+from .running import arecord, record
+from .spec import Spec, call_beside, is_async, stream_kind
 
 F = TypeVar("F", bound=Callable[..., Any])
+Key = Callable[..., object]
+Transient = type[BaseException] | tuple[type[BaseException], ...]
 
-_BLOCKING, _AWAITING = Blocking(), Awaiting()
 _SPEC = "_casstore_spec"
 
 
@@ -31,6 +30,8 @@ def tool(
     version: str | int | None = None,
     ignore: Iterable[str] = (),
     pure: bool = False,
+    key: Key | None = None,
+    transient: Transient = (),
 ) -> Callable[[F], F]: ...
 def tool(
     function: F | None = None,
@@ -40,13 +41,19 @@ def tool(
     version: str | int | None = None,
     ignore: Iterable[str] = (),
     pure: bool = False,
+    key: Key | None = None,
+    transient: Transient = (),
 ) -> F | Callable[[F], F]:
     """Log the function's result, and replay it on resume instead of calling again.
 
     A call is identified by `name`, `version`, its arguments other than those in `ignore`, and how
     often it has occurred. `pure` says that it uses no handle of a restartable around it.
+
+    `key` takes all of the arguments, or some of them by name, and gives what identifies the call
+    in their place. A `transient` error is never replayed, and its call is no occurrence.
     """
-    decorate = _decorator(entries.TOOL, name, version, ignore, pure=pure)
+    options = _tool_options(key, transient)
+    decorate = _decorator(entries.TOOL, name, version, ignore, pure=pure, **options)
     return decorate if function is None else decorate(function)
 
 
@@ -54,7 +61,12 @@ def tool(
 def restartable(function: F, /) -> F: ...
 @overload
 def restartable(
-    *, name: str | None = None, version: str | int | None = None, ignore: Iterable[str] = ()
+    *,
+    name: str | None = None,
+    version: str | int | None = None,
+    ignore: Iterable[str] = (),
+    key: Key | None = None,
+    transient: Transient = (),
 ) -> Callable[[F], F]: ...
 def restartable(
     function: F | None = None,
@@ -63,12 +75,16 @@ def restartable(
     name: str | None = None,
     version: str | int | None = None,
     ignore: Iterable[str] = (),
+    key: Key | None = None,
+    transient: Transient = (),
 ) -> F | Callable[[F], F]:
     """Like `tool`, for a function that holds something that cannot be replayed, such as a browser.
 
     If it did not finish, it starts again from its entry, and the tools inside it run again.
     """
-    decorate = _decorator(entries.RESTARTABLE, name, version, ignore)
+    decorate = _decorator(
+        entries.RESTARTABLE, name, version, ignore, **_tool_options(key, transient)
+    )
     return decorate if function is None else decorate(function)
 
 
@@ -101,6 +117,15 @@ def idempotency_key() -> str | None:
     raise InvalidInput("idempotency_key() is for use inside an effect or its reconcile function")
 
 
+def _tool_options(key: Key | None, transient: Transient) -> dict[str, Any]:
+    if not (key is None or callable(key)):
+        raise InvalidInput("a tool's key must be a function of its arguments")
+    classes = tuple(transient) if isinstance(transient, tuple | list | set) else (transient,)
+    if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
+        raise InvalidInput("transient must be an exception class, or a tuple of them")
+    return {"key": key, "transient": classes}
+
+
 def _decorator(
     type: str, name: str | None, version: str | int | None, ignore: Iterable[str], **options: Any
 ) -> Callable[[F], F]:
@@ -110,71 +135,64 @@ def _decorator(
         if isinstance(function, staticmethod | classmethod):
             return cast(F, function.__class__(decorate(function.__func__)))
         spec = Spec.of(function, type, name, version, ignored, **options)
-
-        @functools.wraps(function)
-        def blocking(*args: Any, **kwargs: Any) -> Any:
-            scope = scope_for(spec.name)
-            return record(spec, scope, args, kwargs) if scope else function(*args, **kwargs)
-
-        @functools.wraps(function)
-        async def awaiting(*args: Any, **kwargs: Any) -> Any:
-            scope = scope_for(spec.name)
-            return await (
-                arecord(spec, scope, args, kwargs) if scope else function(*args, **kwargs)
-            )
-
-        wrapper = awaiting if is_async(function) else blocking
+        wrapper = functools.wraps(function)(_wrapper(spec))
         setattr(wrapper, _SPEC, spec)
         return cast(F, wrapper)
 
     return decorate
 
 
+def _wrapper(spec: Spec) -> Callable[..., Any]:
+    """Of the function's own kind, since frameworks inspect a tool to learn how to call it."""
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        scope = scope_for(spec.name)
+        return record(spec, scope, args, kwargs) if scope else spec.function(*args, **kwargs)
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        scope = scope_for(spec.name)
+        return await (
+            arecord(spec, scope, args, kwargs) if scope else spec.function(*args, **kwargs)
+        )
+
+    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        return (yield from plain(*args, **kwargs))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        async with aclosing(plain(*args, **kwargs)) as items:
+            sent = None
+            while True:
+                try:
+                    item = await items.asend(sent)
+                except StopAsyncIteration:
+                    return
+                sent = yield item
+
+    if kind := stream_kind(spec.function):
+        return generator if kind == "sync" else async_generator
+    return coroutine if is_async(spec.function) else plain
+
+
 def spec_for_call(name: str, function: Callable[..., Any]) -> Spec:
     """For `run.call`. If the function is decorated, what its decorator said still holds."""
     spec = Spec.of(function, entries.TOOL, name)
-    while isinstance(function, functools.partial):
-        function = function.func
-    inner = getattr(function, _SPEC, None)
+    decorated = function
+    while isinstance(decorated, functools.partial):
+        decorated = decorated.func
+    inner = getattr(decorated, _SPEC, None)
     if not isinstance(inner, Spec):
         return spec
-    return replace(spec, version=inner.version, ignore=inner.ignore, pure=inner.pure)
+    key = functools.partial(_inner_key, inner, function) if inner.key else None
+    options = {name: getattr(inner, name) for name in ("version", "ignore", "pure", "transient")}
+    return replace(spec, key=key, **options)
 
 
-def is_async(function: object) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
-        type(function).__call__
-    )
-
-
-def record(spec: Spec, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return finish(_run(spec, scope, args, kwargs, _BLOCKING)).unwrap()
-
-
-async def arecord(spec: Spec, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return (await _run(spec, scope, args, kwargs, _AWAITING)).unwrap()
-
-
-async def _run(
-    spec: Spec, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any], driver: Blocking
-) -> Outcome:
-    session = scope.session
-    call = Call(spec, scope.call, spec.bind(args, kwargs), session.engine.guard)
-    is_effect = spec.type == entries.EFFECT
-    try:
-        call.capture_arguments()
-        if is_effect:
-            await identify_effect(session, call, driver)
-        with session.running(call):
-            outcome = await (run_effect if is_effect else run_tool)(session, call, driver)
-    except BaseException as error:
-        is_ours = isinstance(error, Error) and not isinstance(error, NotApplied)
-        # A cancelled effect may be in doubt, which a result logged around it would hide.
-        if is_ours or (is_effect and not isinstance(error, Exception)):
-            call.taint_ancestors()
-        raise
-    # A volatile tool is just a part of the effect around it, and may speak for it.
-    if isinstance(outcome.error, NotApplied) and not call.is_volatile:
-        for outer in call.ancestors():
-            outer.inner_refusals.append(outcome.error)
-    return outcome
+def _inner_key(inner: Spec, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> object:
+    """A decorator's key also takes the arguments that a partial or a bound method supplies."""
+    while isinstance(function, functools.partial):
+        args, kwargs = (*function.args, *args), function.keywords | kwargs
+        function = function.func
+    if inspect.ismethod(function):
+        args = (function.__self__, *args)
+    assert inner.key is not None
+    return call_beside(inner.key, inner.bind(args, kwargs))

@@ -2,7 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Coroutine
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -12,44 +13,60 @@ from .context import Scope, current
 T = TypeVar("T")
 
 
-class Blocking:
-    """None of these methods ever suspends, so `finish` needs no event loop."""
+class Driver:
+    """While it is not async, none of its methods suspends, so `drive` needs no event loop."""
+
+    def __init__(self, *, is_async: bool) -> None:
+        self.is_async = is_async
 
     async def store(self, work: Callable[[], T]) -> T:
-        return work()
+        return await asyncio.to_thread(work) if self.is_async else work()
 
     async def wait(self, future: Future[None]) -> None:
-        future.result()
+        if self.is_async:
+            await asyncio.shield(asyncio.wrap_future(future))
+        else:
+            future.result()
 
-    async def settle(self, value: Any) -> Any:
-        return value
+    async def become_async(self) -> None:
+        """The caller of a plain function expects an awaitable. The rest runs when it is awaited."""
+        if not self.is_async:
+            self.is_async = True
+            await _suspend()
 
     async def invoke(self, function: Callable[[], Any], scope: Scope) -> Outcome:
         """Run the user's code. Its error is returned, since a coroutine mangles StopIteration."""
         token = current.set(scope)
         try:
-            return Outcome(await self.settle(function()))
+            value = function()
+            return Outcome(await value if self.is_async and inspect.isawaitable(value) else value)
         except Exception as error:
             return Outcome(error=error)
         finally:
             current.reset(token)
 
 
-class Awaiting(Blocking):
-    async def store(self, work: Callable[[], T]) -> T:
-        return await asyncio.to_thread(work)
-
-    async def wait(self, future: Future[None]) -> None:
-        await asyncio.shield(asyncio.wrap_future(future))
-
-    async def settle(self, value: Any) -> Any:
-        return await value if inspect.isawaitable(value) else value
-
-
-def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+def drive(work: Coroutine[Any, Any, Outcome]) -> Any:
+    """The outcome of `work`, or a coroutine that gives it, if its driver became async."""
     try:
-        coroutine.send(None)
+        work.send(None)
     except StopIteration as stop:
-        result: T = stop.value
-        return result
-    raise AssertionError("a blocking call tried to suspend")
+        outcome: Outcome = stop.value
+    else:
+        return _awaited(_rest_of(work))
+    return outcome.unwrap()
+
+
+@types.coroutine
+def _suspend() -> Generator[None, None, None]:
+    yield
+
+
+@types.coroutine
+def _rest_of(work: Coroutine[Any, Any, Outcome]) -> Generator[Any, None, Outcome]:
+    """`await` refuses a coroutine that has already started."""
+    return (yield from work.__await__())
+
+
+async def _awaited(work: Awaitable[Outcome]) -> Any:
+    return (await work).unwrap()

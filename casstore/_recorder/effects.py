@@ -10,46 +10,36 @@ from .._errors import (
     Corrupt,
     EffectMismatch,
     InDoubt,
-    InvalidInput,
     NotApplied,
     Unserializable,
 )
 from .._format import heads
-from .._secrets.call_drafts import Part, call_part, hides_something
-from .._values.encode import encode_in_memory
-from .._values.tree import read_tree
+from .._secrets.call_drafts import Part
+from .._values.comparable import Comparer
 from . import entries
 from .call import Call, Outcome
 from .context import Scope
-from .driving import Blocking
-from .identity import argument_digests, call_beside, differing, fingerprint
+from .driving import Driver
+from .identity import Identifier, differing
 from .ledger import Effect, Overtaken, effect_append
+from .outcomes import logged_outcome, miss
 from .session import Session
-from .tools import can_replay, miss, replayed
+from .spec import call_beside
+from .tools import turns_out_async
 
 
-async def identify_effect(session: Session, call: Call, driver: Blocking) -> None:
-    """Its id may come from what is not stored, so the arguments alone do not tell it apart."""
-    digest = _capture_id(call)
-    secret = "id" not in call.parts or any(map(hides_something, call.parts.values()))
-    create = not session.replay_only
-    with session.busy():
-        key = await driver.store(
-            lambda: session.ledger.key_of(call.spec.name, digest, create=create, secret=secret)
-        )
-    if key is None:
-        raise await driver.store(lambda: miss(session, call))
-    call.effect_key = key
-    call.identity += key
-
-
-async def run_effect(session: Session, call: Call, driver: Blocking) -> Outcome:
+async def run_effect(session: Session, call: Call, driver: Driver) -> Outcome:
     slot = call.slot
-    if slot and slot.note["status"] == entries.NOT_APPLIED and can_replay(session, call, slot):
-        return await driver.store(lambda: replayed(session, call, slot))
+    was_refused = slot and slot.note.get("status") == entries.NOT_APPLIED
+    refusal = await logged_outcome(session, call, driver) if was_refused else None
+    if slot and refusal and refusal.error is not None:
+        await _follow(call, driver, slot.note)
+        session.remember_error(refusal.error, call, is_tentative=False)
+        return refusal
     with session.turns.take(call) as before:
         if before is not None:
-            await driver.wait(before)
+            await _follow(call, driver, before.call.marks)  # or it would block the event loop
+            await driver.wait(before.done)
         while True:
             attempt = _Attempt(session, call, driver)
             try:
@@ -59,38 +49,15 @@ async def run_effect(session: Session, call: Call, driver: Blocking) -> Outcome:
                     raise
 
 
-def _capture_id(call: Call) -> bytes:
-    spec = call.spec
-    assert spec.business_id is not None
-    business_id = call_beside(spec.business_id, call.bound)
-    if business_id is None:
-        raise InvalidInput(f"the id function of {spec.name!r} returned None")
-    part = call_part(call.guard, spec.name, "id", business_id)
-    if not _needs_ignored_arguments(call, business_id):
-        call.parts["id"] = part
-    return fingerprint(read_tree(encode_in_memory(business_id)))
-
-
-def _needs_ignored_arguments(call: Call, business_id: object) -> bool:
-    """Then the id may hold one of them, and an ignored argument is never stored."""
-    spec, arguments = call.spec, dict(call.bound.arguments)
-    if not spec.ignore or spec.business_id is None:
-        return False
-    for name, parameter in spec.signature.parameters.items():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            rest = arguments[name].items()
-            arguments[name] = {k: v for k, v in rest if spec.ignore.isdisjoint((name, k))}
-        elif name in spec.ignore:
-            arguments[name] = () if parameter.kind is parameter.VAR_POSITIONAL else None
-    blanked = inspect.BoundArguments(spec.signature, arguments)
-    try:
-        return bool(call_beside(spec.business_id, blanked) != business_id)
-    except Exception:
-        return True
+async def _follow(call: Call, driver: Driver, note: Note) -> None:
+    """If another call with this id returned an awaitable, so does this one."""
+    if not driver.is_async and call.is_awaited(note):
+        call.marks["awaited"] = True
+        await driver.become_async()
 
 
 class _Attempt:
-    def __init__(self, session: Session, call: Call, driver: Blocking) -> None:
+    def __init__(self, session: Session, call: Call, driver: Driver) -> None:
         self._session = session
         self._engine = session.engine
         self._call = call
@@ -110,6 +77,8 @@ class _Attempt:
             self._clock = effect.head.clock
             if effect.head.status != heads.NOT_APPLIED:
                 self._check_arguments(effect)
+                if effect.head.status != heads.BEGUN or call.spec.reconcile:
+                    await _follow(call, self._driver, effect.note)
                 if effect.head.status != heads.BEGUN:
                     return self._replay(effect)
                 if outcome := await self._reconcile(effect):
@@ -120,11 +89,18 @@ class _Attempt:
         await store(lambda: self._record(entries.BEGUN, heads.BEGUN))
         self.has_run = True
         function = partial(call.spec.function, *call.bound.args, **call.bound.kwargs)
-        return await self._finish(await self._driver.invoke(function, Scope(session, call)))
+        outcome = await self._driver.invoke(function, Scope(session, call))
+        if turns_out_async(call, self._driver, outcome):
+            await self._driver.become_async()
+            # A resume must know that its caller awaits what `reconcile` or `resolve` gives.
+            await store(lambda: self._record(entries.BEGUN, heads.BEGUN))
+            outcome = await self._driver.invoke(outcome.unwrap, Scope(session, call))
+        return await self._finish(outcome)
 
     def _check_arguments(self, effect: Effect) -> None:
-        recorded = argument_digests(effect.values.get("args"), self._engine.guard.unseal)
-        if names := differing(self._call.digests, recorded):
+        identifier = Identifier(self._call.spec, self._engine.guard.unseal, Comparer("loose"))
+        ours, theirs = map(identifier.identity, (self._call.values, effect.values))
+        if names := differing(ours, theirs):
             raise EffectMismatch(
                 f"the effect {effect.label!r} was begun with another value of"
                 f" {' and '.join(map(repr, names))}; a new effect needs a new id"
@@ -181,7 +157,13 @@ class _Attempt:
         try:
             outcome, note, parts = call.ending(outcome)
         except (Unserializable, ContractViolation) as error:
-            raise type(error)(f"{error}. The effect ran, and is now in doubt") from outcome.error
+            advice = (await self._own_record()).how_to_resolve(self._engine, session.name)
+            refusal = type(error)(
+                f"{error}. The effect ran, and is now in doubt; this error's `result` is what it"
+                f" returned. {advice}"
+            )
+            vars(refusal)["result"] = outcome.value
+            raise refusal from outcome.error
         if outcome.error is None:
             status = heads.ENCLOSED if self._scope else heads.APPLIED
             await store(lambda: self._record(entries.OK, status, note, parts))
@@ -189,18 +171,22 @@ class _Attempt:
         elif call.is_refused_by(outcome.error):
             await store(lambda: self._record(entries.NOT_APPLIED, heads.NOT_APPLIED, note, parts))
             session.ledger.reached(self._key, None)
-            session.remember_error(outcome.error, call)
+            session.remember_error(outcome.error, call, is_tentative=True)
         else:
             # It stays begun. What encloses it must not replay this error and so hide the doubt.
             call.taint_ancestors()
             draft = call.draft(entries.ERROR, note, **parts)
             await store(lambda: session.log(call, draft))
             if isinstance(outcome.error, NotApplied):  # which the caller would take at its word
-                effect = await store(lambda: Effect.read(self._engine, self._key))
-                assert effect is not None
+                effect = await self._own_record()
                 reason = "began, and then a call inside it was not applied"
                 raise effect.in_doubt(self._engine, session.name, reason) from outcome.error
         return outcome
+
+    async def _own_record(self) -> Effect:
+        effect = await self._driver.store(lambda: Effect.read(self._engine, self._key))
+        assert effect is not None
+        return effect
 
     def _record(
         self,
@@ -219,6 +205,7 @@ class _Attempt:
             call,
             call.draft(entry_status, note, **parts),
             effect_append(self._key, call.spec.name, self._clock, status, draft),
+            is_progress=entry_status != entries.NOT_APPLIED,
             doubts=[self._key] if is_open else (),
             settles=() if is_open else [self._key],
         )

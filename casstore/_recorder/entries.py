@@ -1,4 +1,4 @@
-"""The notes of the recorder's log entries. Their fields are args, result, error, id and check.
+"""The notes of the recorder's log entries, whose fields are args, result, error, id, key and check.
 
     call      the function's name
     type      tool, restartable or effect
@@ -12,6 +12,14 @@
     volatile  it may have used a handle that a crash loses, so it is never replayed
     partial   the outcome could not be stored whole
     raised    the names of the error's class and its bases
+    tentative if true, its error replays only once an entry says that the job built on it
+    built_on  this entry says so
+    lossy     its error lost an attribute when it was stored
+    receiver  counts the objects that have made calls of this method, if they cannot be stored
+    awaited   whether a plain function returned an awaitable
+    stream    "sync" or "async", if its result is the items of an iterator
+    cut       its caller closed the stream before its end
+    returns   the last item is the generator's return value
     effect    the key of the effect's own record
 
 An effect's own record also has:
@@ -26,5 +34,7 @@ TOOL, RESTARTABLE, EFFECT = "tool", "restartable", "effect"
 BEGUN = "begun"  # written only for effects, and for calls that later entries must refer to
 OK = "ok"
 ERROR = "error"
-RETRY = "retry"  # the error before it ended the run, so it is not replayed
+RETRY = "retry"  # a verdict on the outcome before it, which is not replayed unless `built_on`
 NOT_APPLIED = "not applied"
+
+DROPPED = "(dropped)"  # the name under which `check` stands in for dropped arguments

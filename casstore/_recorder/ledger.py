@@ -3,7 +3,7 @@
 import os
 import shlex
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from blake3 import blake3
@@ -18,6 +18,7 @@ from .._errors import Error, InDoubt
 from .._format import heads
 from .._format.framing import parsing, utf8
 from .._format.heads import Head, new_head
+from .._maintenance.gathering import effect_keys
 from .._maintenance.listing import open_doubts
 from .._secrets.call_drafts import salt_draft
 from .._values.secret import Secret
@@ -77,6 +78,9 @@ class Effect:
         return head is not None and self.key in head.doubts and engine.is_held(run, head)
 
     def in_doubt(self, engine: Engine, run: str, reason: str) -> InDoubt:
+        return InDoubt(f"the effect {self.label!r} {reason}. {self.how_to_resolve(engine, run)}")
+
+    def how_to_resolve(self, engine: Engine, run: str) -> str:
         store = f" --store {_quoted(engine.directory)}" if engine.directory else ""
         if engine.guard.sealer and (key_file := engine.guard.sealer.key_file):
             store += f" --key-file {_quoted(str(key_file))}"
@@ -89,10 +93,7 @@ class Effect:
             else f"casstore resolve {names} {verdict}{store}"
             for verdict in ("--applied RESULT.json", "--not-applied")
         )
-        return InDoubt(
-            f"the effect {self.label!r} {reason}. Find out what happened, then run"
-            f" `{applied}` or `{not_applied}`{hint}"
-        )
+        return f"Find out what happened, then run `{applied}` or `{not_applied}`{hint}"
 
 
 def token_of(key: bytes) -> str:
@@ -130,6 +131,8 @@ class Ledger:
         # Effects by the ticket of the call that may yet run the restartable around them again.
         self._enclosed: dict[int, set[bytes]] = {}
         self._failed: dict[int, set[bytes]] = {}  # the same, for calls that ended unfinished
+        # By name, the keys of effects by their ids with no module in any class's name.
+        self.loose_ids: dict[str, dict[bytes, bytes]] = {}
         self.outlived: set[bytes] = set()  # all of those since the last safe snapshot
         # Effects that an earlier attempt began inside a restartable that did not finish.
         found = (Effect.read(engine, key) for key in open_doubts(engine, head))
@@ -180,6 +183,12 @@ class Ledger:
         drop_records(self._engine.backend, key, lambda _, items: {i.position for i in items[:-1]})
         self._salt_is_sealed = True
 
+    def effects_named(self, name: str) -> Iterator[Effect]:
+        salt = heads.effect_key(self._family, b"")
+        keys = (key for key in effect_keys(self._engine.backend, self._family) if key != salt)
+        effects = filter(None, (Effect.read(self._engine, key) for key in keys))
+        return (effect for effect in effects if effect.head.name == name)
+
     def stranded_in(self, restartable: str) -> list[Effect]:
         with self._lock:
             return [e for e in self._stranded.values() if e.note["scope"][0] == restartable]
@@ -190,6 +199,10 @@ class Ledger:
             self._stranded.pop(key, None)
             if scope is not None:
                 self._enclosed.setdefault(scope, set()).add(key)
+
+    def encloses_effects(self, call: Call) -> bool:
+        with self._lock:
+            return bool(self._enclosed.get(call.ticket))
 
     def leave(self, call: Call, *, for_good: bool) -> set[bytes]:
         """The effects that the call's end settles. If it may run again, they stay open."""

@@ -19,7 +19,7 @@ class Activity:
 
     def __init__(self) -> None:
         self.started = 0  # calls and maps, ever
-        self._running = 0
+        self.running = 0
         # A task that has a result may not have put it into the state yet.
         self._deliveries: weakref.WeakKeyDictionary[asyncio.Task[object], _Delivery] = (
             weakref.WeakKeyDictionary()
@@ -27,20 +27,20 @@ class Activity:
 
     def begin(self) -> None:
         self.started += 1
-        self._running += 1
+        self.running += 1
 
     def end(self) -> None:
-        self._running -= 1
-        if task := _current_task():
+        self.running -= 1
+        if task := current_task():
             _vouch()
             delivery = self._deliveries[task] = _Delivery()
             _last_delivery.set(delivery)
 
     def is_quiet(self) -> bool:
-        if self._running:
+        if self.running:
             return False
         _vouch()
-        ours = _current_task()
+        ours = current_task()
         for task, delivery in list(self._deliveries.items()):
             if not (task.done() or task is ours or delivery.is_vouched_for):
                 return False
@@ -54,7 +54,7 @@ def _vouch() -> None:
         delivery.is_vouched_for = True
 
 
-def _current_task() -> "asyncio.Task[object] | None":
+def current_task() -> "asyncio.Task[object] | None":
     try:
         return asyncio.current_task()
     except RuntimeError:

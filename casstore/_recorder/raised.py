@@ -1,12 +1,13 @@
-"""Stores an exception, and rebuilds it without running any code of its class."""
+"""A call's exception in the log, and the exceptions behind one."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from .._errors import Error, NotApplied, Unserializable
-from .._values.classes import attributes_of
+from .._chain.notes import Note
+from .._errors import Error, NotApplied, ReplayWarning, Unserializable
+from .._values import exceptions
 from .._values.naming import Refusal, class_name, find_class
-from .identity import is_storable
 
 
 def causes(error: BaseException) -> list[tuple[BaseException, bool]]:
@@ -25,51 +26,46 @@ def causes(error: BaseException) -> list[tuple[BaseException, bool]]:
     return list(found.values())
 
 
+def certain_causes(error: BaseException) -> list[BaseException]:
+    return [cause for cause, is_certain in causes(error) if is_certain]
+
+
 def is_our_own(error: BaseException) -> bool:
     """Such an error says something about the store, and nothing about the call."""
     return any(
-        isinstance(cause, Error) and not isinstance(cause, NotApplied)
-        for cause, is_certain in causes(error)
-        if is_certain
+        isinstance(cause, Error | ReplayWarning) and not isinstance(cause, NotApplied)
+        for cause in certain_causes(error)
     )
 
 
-def describe(error: Exception) -> tuple[list[str], dict[str, Any], bool]:
-    """The names of its classes, its data, and whether its own class can be rebuilt from them."""
+def names_of(classes: Iterable[type]) -> list[str]:
+    """Of the exception classes among them that have a name to store."""
     names = []
-    for cls in type(error).__mro__:
+    for cls in classes:
         if issubclass(cls, Exception):
             with suppress(Refusal):
                 names.append(class_name(cls))
-    # For an OSError, these include the file's name, which `args` does not.
-    args = _built_in_base(type(error)).__reduce__(error)[1]
-    data = {name: value for name, value in attributes_of(error).items() if is_storable(value)}
-    data["args"] = [arg if is_storable(arg) else _text(arg) for arg in args]
-    return names, data, type(rebuild(names, data)) is type(error)
+    return names
 
 
-def rebuild(names: list[str], data: dict[str, Any] | None) -> Exception:
+def describe(error: Exception) -> tuple[Note, dict[str, Any]]:
+    """What its entry's note says of it, and its data."""
+    names = names_of(type(error).__mro__)
+    data, is_whole = exceptions.describe(error)
+    note: Note = {"raised": names} | ({} if is_whole else {"lossy": True})
+    if type(rebuild_nearest(names, data)) is not type(error):
+        note["partial"] = True
+    return note, data
+
+
+def rebuild(name: str, data: dict[str, Any] | None) -> BaseException:
+    data = {"args": ["(the contract dropped this error's details)"]} | (data or {})
+    return exceptions.rebuild(find_class(name, lambda cls: issubclass(cls, Exception)), data)
+
+
+def rebuild_nearest(names: list[str], data: dict[str, Any] | None) -> BaseException:
     """An `except` clause can name only a class that is loaded, so the nearest such base serves."""
-    data = dict(data or {})
-    args = data.pop("args", ["(the contract dropped this error's details)"])
     for name in names:
-        with suppress(Unserializable, TypeError, ValueError, AttributeError):
-            cls = find_class(name, lambda cls: issubclass(cls, Exception))
-            base = _built_in_base(cls)
-            error: Exception = base.__new__(cls, *args)
-            base.__init__(error, *args)
-            for attribute, value in data.items():
-                object.__setattr__(error, attribute, value)
-            return error
-    return Exception(*args)
-
-
-def _built_in_base(cls: type) -> Any:
-    return next(base for base in cls.__mro__ if base.__module__ == "builtins")
-
-
-def _text(value: object) -> str:
-    try:
-        return str(value)
-    except Exception:
-        return f"<{type(value).__name__}>"
+        with suppress(Unserializable):
+            return rebuild(name, data)
+    return Exception(*(data or {}).get("args", ()))

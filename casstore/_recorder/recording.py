@@ -2,11 +2,11 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import partial
-from typing import Any, ParamSpec, Self, TypeVar, cast
+from typing import Any, ParamSpec, Self, TypeVar, cast, overload
 
 from .._chain.notes import Note
 from .._chain.writer import Written
@@ -14,12 +14,17 @@ from .._engine import Engine
 from .._errors import InvalidInput
 from .._run import Run
 from .context import Scope, current, under_way
-from .decorators import arecord, is_async, record, spec_for_call
+from .decorators import spec_for_call
+from .misses import warn
+from .running import arecord, record
 from .session import Session
+from .spec import is_async
+from .streams import cut_all, cut_dropped
 
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
+State = TypeVar("State", bound=Mapping[str, Any])
 
 
 class Recording(Run):
@@ -31,7 +36,11 @@ class Recording(Run):
         self._session: Session | None = None
         self._outer: Scope | None = None
 
-    def resume(self, default: dict[str, Any] | None = None) -> dict[str, Any]:
+    @overload
+    def resume(self, default: dict[str, Any] | None = None) -> dict[str, Any]: ...
+    @overload
+    def resume(self, default: State) -> State: ...
+    def resume(self, default: Mapping[str, Any] | None = None) -> Mapping[str, Any]:
         """The state of the last safe snapshot, or `default`. Calls after that snapshot replay."""
         state = self._scope("resume").session.resume()
         if state is None:
@@ -58,7 +67,7 @@ class Recording(Run):
         context.run(current.set, scope)
         futures: list[Future[R]] = []
         running: set[Future[R]] = set()
-        with scope.session.mapping():
+        with scope.session.mapping(scope.call):
             with ThreadPoolExecutor(workers, "casstore-map") as pool:
                 for item in items:
                     timeout = None if len(running) >= workers else 0
@@ -82,6 +91,7 @@ class Recording(Run):
     def _prepare(self, state: dict[str, Any], note: Note, merge: bool) -> Callable[[], Written]:
         if self._session is None:
             return super()._prepare(state, note, merge)
+        cut_dropped(self._session)
         return self._session.prepare_snapshot(state, note, merge)
 
     def _new_session(self) -> Session:
@@ -95,9 +105,10 @@ class Recording(Run):
         current.set(Scope(session))
         return self
 
-    def _leave(self) -> Session:
+    def _leave(self, error: BaseException | None) -> Session:
         session = self._session
         assert session is not None
+        session.streams.is_failing = _is_failure(error)
         del under_way[session]
         current.set(self._outer)
         return session
@@ -108,7 +119,8 @@ class Recording(Run):
         return self._enter(session)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._leave().close(error)
+        for message in _close(self._leave(error), error):
+            warn(message)
 
     async def __aenter__(self) -> Self:
         session = self._new_session()
@@ -120,8 +132,29 @@ class Recording(Run):
         return self._enter(session)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        session = self._leave()
-        await self._engine.in_order(self._key, lambda: session.close(error))
+        session = self._leave(error)
+        for message in await self._engine.in_order(self._key, partial(_close, session, error)):
+            warn(message)
 
     def __repr__(self) -> str:
         return f"<casstore.Recording {self._name!r}>"
+
+
+def _is_failure(error: BaseException | None) -> bool:
+    return error is not None and not (isinstance(error, SystemExit) and not error.code)
+
+
+def _close(session: Session, error: BaseException | None) -> list[str]:
+    """Returns the warnings that had to wait for the end."""
+    try:
+        cut_all(session)
+    except BaseException as failure:
+        session.close(failure)
+        raise
+    if _is_failure(error):
+        session.close(error)
+        return []
+    try:
+        return session.misses.at_end()
+    finally:
+        session.close(None)

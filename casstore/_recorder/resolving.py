@@ -40,6 +40,7 @@ def resolve(engine: Engine, run: str, wanted: str, *, applied: bool, result: Any
                 raise InvalidInput("the run's contract drops part of this result; leave that out")
         status = entries.OK if applied else entries.NOT_APPLIED
         note = {"call": name, "type": entries.EFFECT, "status": status, "effect": effect.key}
+        note |= {"awaited": effect.note["awaited"]} if "awaited" in effect.note else {}
         draft = call_draft(guard, note | {"run": key}, parts)
 
         def edit(current: Head | None) -> Head:

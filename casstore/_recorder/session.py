@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -13,10 +13,15 @@ from .._engine import Engine, check_kind
 from .._errors import ContractViolation, Error, InvalidInput, RunLocked
 from .._format import heads, positions
 from .._format.heads import Head, new_head
+from .._secrets.call_drafts import call_draft
 from . import entries
 from .call import Call
 from .failures import Failures
+from .in_flight import InFlight
 from .ledger import Effect, Ledger
+from .log_reader import LogReader
+from .misses import Misses
+from .open_streams import OpenStreams
 from .quiet import Activity
 from .replay import Replay
 from .turns import Turns
@@ -43,13 +48,15 @@ class Session:
         self._has_resumed = False
         self._latest_is_ahead = False  # it may reflect calls that are still to be replayed
         self._early_tickets: set[int] = set()
-        self._in_flight: dict[tuple[int | None, bytes], list[Call]] = {}
-        self._functions: dict[str, object] = {}
-        self._hidden: dict[bytes, bytes] = {}
-        self._calls = 0
+        self._in_flight = InFlight()
+        self._verdicts: dict[int, Note] = {}  # by ticket, until they are committed
+        self._has_failed_before = False
         self._map_has_failed = False  # since the last safe snapshot
         self.turns = Turns()
         self.failures = Failures()
+        self.streams = OpenStreams()
+        self.log_reader = LogReader(engine, self.key)
+        self.misses = Misses(self.log_reader)
 
     def open(self) -> None:
         if self.replay_only:
@@ -75,6 +82,7 @@ class Session:
             raise ContractViolation(
                 f"run {self.name!r} was written under a contract; open the store with that one"
             )
+        self._has_failed_before = head.status == heads.FAILED
         self.head = head._replace(attempt=head.attempt + 1, status=heads.RUNNING)
         return self.head
 
@@ -85,17 +93,21 @@ class Session:
             return
         self.engine.recorded.pop(self.key, None)
         try:
-            if error is None or (isinstance(error, SystemExit) and not error.code):
-                self.write([], status=heads.FINISHED, settles=self.ledger.take_outlived())
+            if error is None:
+                with self.lock:
+                    verdicts = self._with_pending(self.failures.built_on_by_all())
+                settles = self.ledger.take_outlived()
+                self.write([], verdicts=verdicts, status=heads.FINISHED, settles=settles)
             else:
                 with suppress(Error):  # the error that ended the run says more
-                    fatal = self.failures.ending_the_run(error, self._calls)
+                    with self.lock:
+                        fatal = self.failures.ending_the_run(error) + self.streams.cut_by(error)
                     retries = [call.draft(entries.RETRY) for call in fatal]
                     reopened = self.ledger.reopen(call.ticket for call in fatal)
                     doubts = [append.key for append in reopened]
                     self.write(retries, *reopened, status=heads.FAILED, doubts=doubts)
         finally:
-            self.failures = Failures()  # lets go of tracebacks
+            self.failures.forget_errors()
             self._release()
 
     def check_open(self, name: str) -> None:
@@ -111,6 +123,7 @@ class Session:
         self,
         drafts: Sequence[Draft],
         *others: Append,
+        verdicts: Sequence[Note] = (),
         status: str = heads.RUNNING,
         doubts: Sequence[bytes] = (),
         settles: Collection[bytes] = (),
@@ -130,8 +143,11 @@ class Session:
 
         touched = {append.key for append in others}
         releases = [self.ledger.release(key) for key in settles if key not in touched]
+        drafts = [*(call_draft(self.engine.guard, note, {}) for note in verdicts), *drafts]
         written = self.engine.writer.write(Append(self.key, edit, drafts), *others, *releases)
         with self.lock:
+            for verdict in verdicts:
+                self._verdicts.pop(verdict["ticket"], None)
             self._last = max([self._last, *(record.position for record in written)])
         return written
 
@@ -140,19 +156,24 @@ class Session:
         call: Call,
         draft: Draft,
         *others: Append,
+        is_progress: bool = False,
         doubts: Sequence[bytes] = (),
         settles: Collection[bytes] = (),
     ) -> None:
         """Its unfinished ancestors and earlier twins are logged too, to keep their places."""
         with self.lock:
             self.check_open(call.spec.name)
-            line = [*call.ancestors(), call]
-            twins = (t for c in line for t in self._in_flight.get((c.within, c.identity), ()))
-            earlier = [t for t in twins if t.ticket < call.ticket and not t.is_logged]
+            earlier = self._in_flight.unlogged_before(call)
+            verdicts = self._with_pending(self.failures.built_on_by(call)) if is_progress else []
         begun = [twin.draft(entries.BEGUN, {"placeholder": True}) for twin in earlier]
-        self.write([*begun, draft], *others, doubts=doubts, settles=settles)
+        self.write([*begun, draft], *others, verdicts=verdicts, doubts=doubts, settles=settles)
         for logged in (*earlier, call):
             logged.is_logged = True
+
+    def _with_pending(self, verdicts: list[Note]) -> list[Note]:
+        """Another thread's write may hold a verdict that this one needs, and commit after it."""
+        self._verdicts |= {verdict["ticket"]: verdict for verdict in verdicts}
+        return list(self._verdicts.values())
 
     # Calls
 
@@ -167,53 +188,68 @@ class Session:
                 self._activity.end()
 
     @contextmanager
-    def mapping(self) -> Iterator[None]:
+    def mapping(self, caller: Call | None) -> Iterator[None]:
+        within = caller.ticket if caller else None
         with self.busy():
+            with self.lock:
+                self.failures.enter(within, "map")
             try:
                 yield
             except BaseException:
                 self._map_has_failed = True
                 raise
-
-    @contextmanager
-    def running(self, call: Call) -> Iterator[None]:
-        """Gives the call its ticket, and its slot if an earlier attempt made it too."""
-        place = call.within, call.identity
-        with self.busy():
-            with self.lock:
-                self._check_distinct(call)
-                call.slot = self.replay().take(*place)
-                call.number = self._calls = self._calls + 1
-                fresh = self.head.attempt << _TICKET_BITS | call.number
-                call.ticket = call.slot.ticket if call.slot else fresh
-                call.early = not self._has_resumed
-                if call.early and call.parent is None:
-                    self._early_tickets.add(call.ticket)
-                self._in_flight.setdefault(place, []).append(call)
-            try:
-                yield
             finally:
                 with self.lock:
-                    self._in_flight[place].remove(call)
-                    if not self._in_flight[place]:
-                        del self._in_flight[place]
+                    self.failures.leave(within, "map")
 
-    def _check_distinct(self, call: Call) -> None:
-        """Two different calls with one identity could get each other's results."""
-        spec = call.spec
-        if spec.derived_name and self._functions.setdefault(spec.name, spec.origin) != spec.origin:
-            raise InvalidInput(f"two recorded functions are named {spec.name!r}; give one name=")
-        if call.hidden and self._hidden.setdefault(call.identity, call.hidden) != call.hidden:
-            raise ContractViolation(
-                f"two calls of {spec.name!r} differ only in what the contract drops; encrypt that"
-                " argument, open the store with a key, or list the argument in ignore="
-            )
+    def begin(self, call: Call) -> None:
+        """Gives the call its ticket, and its slot if an earlier attempt made it too."""
+        with self.lock:
+            self._in_flight.check_distinct(call)
+            earlier_try = self._in_flight.take_abandoned(call)
+            call.slot = earlier_try.slot if earlier_try else self.replay().take(call)
+            self.failures.begin(call)
+            if earlier_try:
+                call.ticket, call.is_logged = earlier_try.ticket, earlier_try.is_logged
+            elif call.slot and not call.slot.is_void:
+                call.ticket = call.slot.ticket
+            else:
+                call.ticket = self.head.attempt << _TICKET_BITS | call.number
+            call.early = not self._has_resumed
+            if call.early and call.parent is None:
+                self._early_tickets.add(call.ticket)
+            self._in_flight.add(call)
+            self._activity.begin()
+
+    def end(self, call: Call) -> None:
+        with self.lock:
+            self._in_flight.remove(call)
+            self.failures.end(call)
+            self._activity.end()
+
+    def abandon(self, call: Call) -> None:
+        """It does not count as an occurrence, so its next try takes its place."""
+        with self.lock:
+            self._in_flight.abandon(call)
+
+    def is_alone(self, call: Call) -> bool:
+        """Whether nothing but the calls around it is under way."""
+        with self.lock:
+            return self._activity.running <= len(call.ancestors()) + 1
 
     def replay(self) -> Replay:
         if self._replay is None:
-            ranges = [(1, self.head.last)] if self.head.last else []
-            self._replay = Replay(self.engine, self.key, ranges)
+            self._replay = self._read_log([(1, self.head.last)] if self.head.last else [])
         return self._replay
+
+    def _read_log(self, ranges: Iterable[tuple[int, int]]) -> Replay:
+        return Replay(
+            self.log_reader,
+            ranges,
+            self._early_tickets,
+            has_failed=self._has_failed_before,
+            replay_only=self.replay_only,
+        )
 
     def stranded_by(self, restartable: Call) -> list[Effect]:
         """Earlier attempts' open effects that it may repeat: all that no other call will reach."""
@@ -221,13 +257,14 @@ class Session:
         if not stranded:
             return []
         with self.lock:
-            running = {call.ticket for calls in self._in_flight.values() for call in calls}
+            running = self._in_flight.tickets()
             others = {e.note["scope"][1] for e in stranded} - {restartable.ticket}
             others = (others & running) | (others & self.replay().awaited)
         return [effect for effect in stranded if effect.note["scope"][1] not in others]
 
-    def remember_error(self, error: BaseException, call: Call) -> None:
-        self.failures.add(error, call, self._calls)
+    def remember_error(self, error: BaseException, call: Call, *, is_tentative: bool) -> None:
+        with self.lock:
+            self.failures.add(error, call, is_tentative=is_tentative)
 
     # Snapshots
 
@@ -243,7 +280,8 @@ class Session:
                 manifest = reader.at(boundary)
                 state = self.engine.guard.open(reader.head, manifest, reader.load(manifest))
                 ranges = unapplied_ranges(boundary, manifest.note)
-            self._replay = Replay(self.engine, self.key, ranges, self._early_tickets)
+            self._replay = self._read_log(ranges)
+            self.misses.forget()
             self._has_resumed = True
             return state
 
@@ -262,9 +300,14 @@ class Session:
             return self._pretend
         settles = self.ledger.take_outlived() if draft.safe else ()
         self._map_has_failed &= not draft.safe
+        with self.lock:
+            seen = (
+                self.failures.built_on_by_all if draft.safe else self.failures.built_on_by_snapshot
+            )
+            verdicts = self._with_pending(seen())
 
         def commit() -> Written:
-            written = self.write([draft], settles=settles)[0]
+            written = self.write([draft], verdicts=verdicts, settles=settles)[-1]
             if draft.safe or not merge:
                 self._latest_is_ahead = False
             return written

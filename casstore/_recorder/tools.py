@@ -1,74 +1,81 @@
 """Runs or replays a tool or a restartable."""
 
+import asyncio
+import inspect
 from functools import partial
 
-from .._errors import ReplayMiss
 from .._format import heads
-from . import entries, raised
+from . import entries
 from .call import Call, Outcome
 from .context import Scope
-from .driving import Blocking
-from .replay import Slot, explain_miss
+from .driving import Driver
+from .iterators import iterator_of
+from .misses import warn
+from .outcomes import log_outcome, logged_outcome, miss
+from .quiet import current_task
 from .session import Session
+from .slots import Slot
+from .spec import encoded_argument
+from .streams import LiveStream, LoggedStream, kind_of_stream
 
 
-async def run_tool(session: Session, call: Call, driver: Blocking) -> Outcome:
-    spec, slot = call.spec, call.slot
-    is_restartable = spec.type == entries.RESTARTABLE
-    if slot is not None and can_replay(session, call, slot):
-        outcome = await driver.store(lambda: replayed(session, call, slot))
-        if slot.outlived and not call.outermost_restartable():
-            for key in slot.outlived:
-                session.ledger.reached(key, call.ticket)
-            session.ledger.leave(call, for_good=False)
-        return outcome
+async def run_tool(session: Session, call: Call, driver: Driver) -> Outcome:
+    warn(_warning(session, call))
+    if call.slot and (outcome := await logged_outcome(session, call, driver)):
+        return await _replay(session, call, driver, call.slot, outcome)
     if session.replay_only:
         raise await driver.store(lambda: miss(session, call))
-    if is_restartable:
+    if call.spec.type == entries.RESTARTABLE:
         _check_may_restart(session, call)
 
-    function = partial(spec.function, *call.bound.args, **call.bound.kwargs)
+    function = partial(call.spec.function, *call.bound.args, **call.bound.kwargs)
     outcome = await driver.invoke(function, Scope(session, call))
-    if is_restartable and outcome.failed and session.stranded_by(call):
-        # It failed short of an earlier attempt's effect. Replaying that would hide the doubt.
-        call.is_tainted = True
-        call.taint_ancestors()
-    if call.is_tainted or (outcome.error is not None and raised.is_our_own(outcome.error)):
-        return outcome
-    outcome, note, parts = call.ending(outcome)
-    draft = call.draft(entries.ERROR if outcome.failed else entries.OK, note, **parts)
-    will_replay = "result" in parts and not parts["result"].drops
-    settles = session.ledger.leave(call, for_good=will_replay)
-    await driver.store(lambda: session.log(call, draft, settles=settles))
+    if not call.is_volatile:
+        if turns_out_async(call, driver, outcome):
+            await driver.become_async()
+            outcome = await driver.invoke(outcome.unwrap, Scope(session, call))
+        if kind := kind_of_stream(outcome.value):
+            return Outcome(iterator_of(LiveStream(session, call, kind, outcome.value)))
+    return await log_outcome(session, call, driver, outcome)
+
+
+def turns_out_async(call: Call, driver: Driver, outcome: Outcome) -> bool:
+    """Whether a plain function has returned an awaitable. The call's entries will say so."""
+    if driver.is_async:
+        return False
+    is_awaitable = inspect.isawaitable(outcome.value) and encoded_argument(outcome.value) is None
+    if is_awaitable or call.spec.wraps_async:
+        call.marks["awaited"] = is_awaitable
+    return is_awaitable
+
+
+async def _replay(
+    session: Session, call: Call, driver: Driver, slot: Slot, outcome: Outcome
+) -> Outcome:
+    if slot.outlived and not call.outermost_restartable():
+        for key in slot.outlived:
+            session.ledger.reached(key, call.ticket)
+        session.ledger.leave(call, for_good=False)
+    if call.is_awaited(slot.note):
+        await driver.become_async()
+    if "stream" in slot.note:
+        return Outcome(iterator_of(LoggedStream(session, call, slot, outcome)))
     if outcome.error is not None:
-        session.remember_error(outcome.error, call)
+        session.remember_error(outcome.error, call, is_tentative=False)
     return outcome
 
 
-def can_replay(session: Session, call: Call, slot: Slot) -> bool:
-    is_whole = slot.outcome and not (slot.note.get("partial") or slot.note.get("volatile"))
-    # Someone who replays a failed run wants to see its error again.
-    return bool(is_whole) and not call.is_volatile and (session.replay_only or not slot.retry)
-
-
-def replayed(session: Session, call: Call, slot: Slot) -> Outcome:
-    field = "result" if slot.note["status"] == entries.OK else "error"
+def _warning(session: Session, call: Call) -> str | None:
     with session.lock:
-        manifest, values = session.replay().outcome(slot, field)
-    value = session.engine.guard.open(session.head, manifest, values).get(field)
-    if field == "result":
-        return Outcome(value)
-    error = raised.rebuild(slot.note["raised"], value)
-    session.remember_error(error, call)
-    return Outcome(error=error)
-
-
-def miss(session: Session, call: Call) -> ReplayMiss:
-    spec = call.spec
-    reason = explain_miss(session.engine, session.key, spec.name, spec.version, call.digests)
-    return ReplayMiss(
-        f"run {session.name!r} has no result for this call of {spec.name!r}: {reason}"
-    )
+        candidates = session.replay().candidates(call)
+        if candidates is None or call.is_volatile:
+            return None
+        if call.slot:
+            return session.misses.on_guess(call) if candidates.is_guess(call) else None
+        if session.replay_only:
+            return None
+        is_alone = session.is_alone(call) and not (current_task() and len(asyncio.all_tasks()) > 1)
+        return session.misses.on_live_call(call, candidates, is_alone=is_alone)
 
 
 def _check_may_restart(session: Session, call: Call) -> None:

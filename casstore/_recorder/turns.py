@@ -4,24 +4,30 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from .._errors import InvalidInput
 from .call import Call
 
 
+class Turn(NamedTuple):
+    call: Call
+    done: Future[None]
+
+
 class Turns:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._last: dict[bytes, Future[None]] = {}
+        self._last: dict[bytes, Turn] = {}
         # For each effect, the effects that were called from inside it and have not returned.
         self._inner: dict[bytes, list[bytes]] = {}
 
     @contextmanager
-    def take(self, call: Call) -> Iterator[Future[None] | None]:
+    def take(self, call: Call) -> Iterator[Turn | None]:
         """Gives what the call must wait for first."""
         key, held = call.effect_key, {c.effect_key for c in call.ancestors() if c.effect_key}
-        ours: Future[None] = Future()
-        ours.set_running_or_notify_cancel()
+        ours = Turn(call, Future())
+        ours.done.set_running_or_notify_cancel()
         with self._lock:
             if held and not held.isdisjoint(self._needed_by(key)):
                 raise InvalidInput(
@@ -42,7 +48,7 @@ class Turns:
             if before is None:
                 self._end(key, ours)
             else:  # a caller that was cancelled must not let the next one in early
-                before.add_done_callback(lambda _: self._end(key, ours))
+                before.done.add_done_callback(lambda _: self._end(key, ours))
 
     def _needed_by(self, key: bytes) -> set[bytes]:
         """The effect, and all that must finish before it can."""
@@ -53,8 +59,8 @@ class Turns:
                 pending += self._inner.get(key, ())
         return needed
 
-    def _end(self, key: bytes, turn: Future[None]) -> None:
+    def _end(self, key: bytes, turn: Turn) -> None:
         with self._lock:
             if self._last.get(key) is turn:
                 del self._last[key]
-        turn.set_result(None)
+        turn.done.set_result(None)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from .._chain.notes import Note, read_note
 from .._chain.writer import Draft
 from .._format.tags import Tag
+from .._values.references import lower_reference
 from .._values.secret import Secret
 from .._values.tree import Unpacker
 from .guard import Guard
@@ -19,9 +20,21 @@ class Part(NamedTuple):
 
 
 def call_part(guard: Guard, call: str, field: str, value: Any) -> Part:
-    draft = guard.draft({field: value}, {"call": call}, is_step=False)
+    extra = lower_reference if field == "args" else None
+    draft = guard.draft({field: value}, {"call": call}, is_step=False, extra=extra)
     drops = [] if draft.complete else read_note(draft.note)["dropped"]
     return Part(bytes(draft.values[field]) if draft.values else None, drops)
+
+
+def key_part(guard: Guard, call: str, digest: bytes, args: Part | None) -> Part | None:
+    """None if the digest of a tool's key would let a dropped argument be guessed."""
+    if guard.sealer:
+        return call_part(guard, call, "key", Secret(digest))
+    return None if args is None or args.drops else call_part(guard, call, "key", digest)
+
+
+def stored_key(value: bytes | Secret[bytes]) -> bytes:
+    return value.get_secret_value() if isinstance(value, Secret) else value
 
 
 def call_draft(guard: Guard, note: Note, parts: Mapping[str, Part]) -> Draft:

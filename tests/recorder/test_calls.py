@@ -1,6 +1,7 @@
 """Identity, errors, the decorators' forms, and replaying for tests."""
 
 import asyncio
+import io
 import dataclasses
 import inspect
 import os
@@ -117,12 +118,16 @@ def test_misuse_is_refused_clearly(record):
         yield 1
 
     with pytest.raises(casstore.InvalidInput, match="generator"):
-        casstore.tool(numbers)
+        casstore.effect(id=lambda: 1)(numbers)
+    with pytest.raises(casstore.InvalidInput, match="key must be a function"):
+        casstore.tool(key="messages")
+    with pytest.raises(casstore.InvalidInput, match="exception class"):
+        casstore.tool(transient=[TimeoutError()])
     with pytest.raises(casstore.InvalidInput, match="no parameter 'key'"):
         casstore.tool(ignore=["key"])(lambda api_key: None)
     with record() as run:
-        with pytest.raises(casstore.Unserializable, match="generator"):
-            run.call("lazy", lambda: numbers())
+        with pytest.raises(casstore.Unserializable, match="restartable"):
+            run.call("open", lambda: io.StringIO("a file is a handle, not a stream"))
         with pytest.raises(casstore.Unserializable, match=r"use\.args\.lock.*ignore="):
             run.call("use", lambda lock: pytest.fail("must not run"), threading.Lock())
     with pytest.raises(casstore.InvalidInput, match="ended"):
@@ -170,7 +175,7 @@ def raise_(error):
 @pytest.mark.parametrize(
     "error",
     [
-        HttpError(429, response=threading.Lock()),
+        HttpError(429, response={"retry-after": 3}),
         FileNotFoundError(2, "No such file", "a.txt"),
         KeyError((1, 2)),
         Problems("none listed"),
@@ -188,11 +193,12 @@ def test_a_replayed_error_has_its_type_text_and_attributes(error, record):
     assert getattr(caught.value, "status", None) == getattr(error, "status", None)
 
 
-def test_an_error_that_cannot_be_rebuilt_runs_again(record):
-    with record() as run, pytest.raises(pydantic.ValidationError):
+def test_a_validation_error_replays_with_its_details(record):
+    with record() as run, pytest.raises(pydantic.ValidationError) as live:
         run.call("parse", lambda: pydantic.TypeAdapter(int).validate_python("x"))
-    with record() as run:
-        assert run.call("parse", lambda: "again") == "again"
+    with record() as run, pytest.raises(pydantic.ValidationError) as replayed:
+        run.call("parse", lambda: "not replayed")
+    assert replayed.value.errors() == live.value.errors()
 
 
 def test_a_wrapped_error_that_ended_the_run_is_tried_again_at_every_level(record):
@@ -212,7 +218,7 @@ def test_a_wrapped_error_that_ended_the_run_is_tried_again_at_every_level(record
     assert job(lambda: "mended") == "mended"
 
 
-def test_an_error_stays_caught_when_its_fallback_ends_the_run(record):
+def test_an_error_runs_again_when_its_fallback_failed_too(record):
     def job(primary, fallback):
         with record() as run:
             try:
@@ -222,7 +228,7 @@ def test_an_error_stays_caught_when_its_fallback_ends_the_run(record):
 
     with pytest.raises(ZeroDivisionError):
         job(lambda: {}["missing"], lambda: 1 / 0)
-    assert job(lambda: "primary", lambda: "fallback") == "fallback"
+    assert job(lambda: "primary", lambda: "fallback") == "primary"
 
 
 def test_an_error_that_is_false_ends_a_map_and_is_tried_again(record):

@@ -115,12 +115,13 @@ def test_not_applied_that_ended_the_run_runs_again(record, tally):
         ("effect", Boom("no"), casstore.InDoubt),
     ],
 )
-def test_an_error_that_was_caught(kind, error, replayed, record, tally):
+def test_an_error_that_was_built_on(kind, error, replayed, record, tally):
     def job():
-        with record():
+        with record() as run:
             try:
                 make(kind, tally, then=raiser(error))("a")
             except type(error):
+                run.call("fallback", lambda: "plan B")
                 die()
 
     killed(job)

@@ -1,0 +1,53 @@
+"""The way from a function's call into its recording."""
+
+from typing import Any
+
+from .._errors import Error, NotApplied, ReplayWarning
+from . import entries
+from .call import Call, Outcome
+from .context import Scope
+from .driving import Driver, drive
+from .effect_ids import identify_effect
+from .effects import run_effect
+from .spec import Spec
+from .streams import cut_dropped
+from .tools import run_tool
+
+
+def record(spec: Spec, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return drive(_run(spec, scope, args, kwargs, Driver(is_async=False)))
+
+
+async def arecord(spec: Spec, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return (await _run(spec, scope, args, kwargs, Driver(is_async=True))).unwrap()
+
+
+async def _run(
+    spec: Spec, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any], driver: Driver
+) -> Outcome:
+    session = scope.session
+    call = Call(spec, scope.call, spec.bind(args, kwargs), session.engine.guard)
+    is_effect = spec.type == entries.EFFECT
+    try:
+        cut_dropped(session)
+        session.streams.cut.clear()
+        call.capture_arguments()
+        if is_effect:
+            await identify_effect(session, call, driver)
+        session.begin(call)
+        try:
+            outcome = await (run_effect if is_effect else run_tool)(session, call, driver)
+        finally:
+            if not call.is_streaming:
+                session.end(call)
+    except BaseException as error:
+        is_ours = isinstance(error, Error | ReplayWarning) and not isinstance(error, NotApplied)
+        # A cancelled effect may be in doubt, which a result logged around it would hide.
+        if is_ours or (is_effect and not isinstance(error, Exception)):
+            call.taint_ancestors()
+        raise
+    # A volatile tool is just a part of the effect around it, and may speak for it.
+    if isinstance(outcome.error, NotApplied) and not call.is_volatile:
+        for outer in call.ancestors():
+            outer.inner_refusals.append(outcome.error)
+    return outcome

@@ -1,0 +1,116 @@
+"""The calls that a stretch of a run's log holds, each put together from its entries."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .._chain.notes import Note
+from .._chain.segment import Manifest
+from .._format.framing import parsing
+from . import entries
+
+IDENTIFYING = ("args", "check", "key")
+
+# The digests of those fields as stored. Calls with one spelling are the same call; two spellings
+# may still be, such as those of one dict in two orders.
+Spelling = tuple[tuple[bytes, bytes, bytes], ...]
+
+
+class Place(NamedTuple):
+    """All of a call's identity but its arguments."""
+
+    within: int | None
+    name: str
+    version: Any
+    effect: bytes
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    """One earlier call, finished or not."""
+
+    ticket: int
+    within: int | None
+    place: Place | None = None  # None if only a verdict on its outcome is in this stretch
+    arguments: int = 0  # the position of an entry that has them
+    spelling: Spelling = ()
+    outcome: int = 0  # the position of the entry that says how it ended
+    time: int = 0  # of that entry
+    note: Note = field(default_factory=dict)
+    retry: bool = False  # its outcome is not to be replayed
+    is_taken: bool = False
+    has_inner_calls: bool = False
+    positions: list[int] = field(default_factory=list)  # of its entries, and its descendants'
+    applied: list[bytes] = field(default_factory=list)  # the effects among them with a result
+    outlived: list[bytes] = field(default_factory=list)  # those of restartables that raised
+
+    @property
+    def failed(self) -> bool:
+        return self.note.get("status") in (entries.ERROR, entries.NOT_APPLIED)
+
+    @property
+    def has_result(self) -> bool:
+        is_lost = self.retry or "partial" in self.note or "volatile" in self.note
+        return self.note.get("status") == entries.OK and not is_lost
+
+    @property
+    def is_void(self) -> bool:
+        """The job built on its error, but that error could not be stored whole."""
+        is_lost = "lossy" in self.note or "partial" in self.note
+        is_plain = not (self.has_inner_calls or "effect" in self.note)
+        return self.failed and is_lost and is_plain and not self.retry
+
+    @property
+    def must_not_restart(self) -> bool:
+        """Its effects may be settled, so nothing would stop a restart from making new ones."""
+        return self.note.get("type") == entries.RESTARTABLE and bool(self.applied)
+
+    def add(self, entry: Manifest) -> None:
+        note, status = entry.note, entry.note["status"]
+        self.positions.append(entry.position)
+        if status == entries.RETRY:
+            self.retry = "built_on" not in note
+            return
+        # A placeholder may be committed just after the outcome that it stands in for.
+        if not (self.note and "placeholder" in note):
+            self.outcome = 0 if status == entries.BEGUN else entry.position
+            self.note, self.time, self.retry = note, entry.time, bool(note.get("tentative"))
+            fields = (entry.fields.get(name.encode()) for name in IDENTIFYING)
+            self.spelling = tuple(field.line for field in fields if field)
+            self.arguments = entry.position
+        effect = note.get("effect", b"")
+        self.place = Place(self.within, note["call"], note.get("version"), effect)
+        if effect and status == entries.OK:
+            self.applied.append(effect)
+
+
+def read_slots(records: Iterable[Manifest], *, has_failed: bool) -> dict[int, Slot]:
+    """By ticket, in order. `has_failed` says that an error ended the run's last attempt."""
+    slots: dict[int, Slot] = {}
+    progress = 0  # when the last thing began that could have built on an error
+    with parsing("a log entry"):
+        for record in records:
+            note = record.note
+            if record.is_step or note.get("status") == entries.OK or "effect" in note:
+                progress = max(progress, record.time - note.get("took", 0))
+            if not record.is_step and "ticket" in note:
+                ticket = int(note["ticket"])
+                if ticket not in slots:
+                    slots[ticket] = Slot(ticket, note.get("within"))
+                slots[ticket].add(record)
+    slots = dict(sorted(slots.items()))
+    for slot in reversed(slots.values()):
+        # The first release did not mark the errors that a job built on, so the times must tell.
+        if has_failed and slot.failed and "tentative" not in slot.note and slot.time > progress:
+            slot.retry |= not slot.applied
+        if slot.retry or slot.note.get("status") != entries.ERROR:
+            slot.outlived = []
+        elif slot.note.get("type") == entries.RESTARTABLE:
+            slot.outlived = slot.applied
+        if slot.within in slots:
+            outer = slots[slot.within]
+            outer.has_inner_calls = True
+            outer.positions += slot.positions
+            outer.applied += slot.applied
+            outer.outlived += slot.outlived
+    return slots

@@ -1,0 +1,204 @@
+"""A call that returned an iterator. It lasts until that is exhausted, fails or is closed."""
+
+import io
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from typing import Any
+
+from .._chain.notes import Note
+from .._errors import Error, InvalidInput, ReplayMiss, Unserializable
+from .._values.decode import decode
+from .._values.encode import encode_in_memory
+from .._values.tree import read_tree
+from . import entries
+from .call import Call, Outcome
+from .context import Scope
+from .driving import Driver, drive
+from .outcomes import log_outcome
+from .quiet import current_task
+from .session import Session
+from .slots import Slot
+from .spec import StreamKind, encoded_argument
+
+_ENDS = {"sync": StopIteration, "async": StopAsyncIteration}
+
+
+def kind_of_stream(value: object) -> StreamKind | None:
+    """A file is an iterator too, but its caller wants a handle."""
+    if not isinstance(value, Iterator | AsyncIterator) or isinstance(value, io.IOBase):
+        return None
+    if encoded_argument(value) is not None:
+        return None
+    return "sync" if isinstance(value, Iterator) else "async"
+
+
+def cut_dropped(session: Session) -> None:
+    while session.streams.dropped:
+        with suppress(IndexError):  # another thread took the last one
+            drive(session.streams.dropped.popleft().close(Driver(is_async=False)))
+
+
+def cut_all(session: Session) -> None:
+    session.streams.dropped.extend(session.streams.open)
+    cut_dropped(session)
+
+
+class Stream(ABC):
+    def __init__(self, session: Session, call: Call, kind: StreamKind) -> None:
+        self.kind = kind
+        self._session = session
+        self._call = call
+        self._streams = session.streams
+        self._streams.open[self] = None
+        self._has_ended = False
+        call.is_streaming = True
+
+    async def next(self, driver: Driver) -> Outcome:
+        if self._has_ended:
+            return Outcome(error=_ENDS[self.kind]())
+        try:
+            if self not in self._streams.open or not self._session.is_open:
+                raise InvalidInput(
+                    f"the stream of {self._call.spec.name!r} was read after the recording of"
+                    f" {self._session.name!r} ended"
+                )
+            outcome = await self._next(driver)
+        except BaseException as error:
+            if isinstance(error, Error):
+                self._call.taint_ancestors()
+            self._end()
+            raise
+        if outcome.failed:
+            self._has_ended = True
+            self._end()
+        return outcome
+
+    async def close(self, driver: Driver, *, is_failing: bool = False) -> Outcome:
+        try:
+            # A forked child has copies of its parent's streams, and must leave them alone.
+            is_open = self in self._streams.open and self._session.pid == os.getpid()
+            return await self._close(driver, is_failing) if is_open else Outcome()
+        finally:
+            self._end()
+
+    def forget(self) -> None:
+        """Its caller has closed it, so reading on is no error."""
+        self._has_ended = True
+
+    def drop(self) -> None:
+        """It will be closed before the next call or snapshot."""
+        if self in self._streams.open:
+            self._streams.dropped.append(self)
+
+    def _end(self) -> None:
+        if self in self._streams.open:
+            del self._streams.open[self]
+            self._session.end(self._call)
+
+    @abstractmethod
+    async def _next(self, driver: Driver) -> Outcome: ...
+
+    async def _close(self, driver: Driver, is_failing: bool) -> Outcome:
+        return Outcome()
+
+
+class LiveStream(Stream):
+    def __init__(self, session: Session, call: Call, kind: StreamKind, source: Any) -> None:
+        super().__init__(session, call, kind)
+        self._source = source
+        self._advance = source.__next__ if kind == "sync" else source.__anext__
+        self._scope = Scope(session, call)
+        self._items: list[Any] = []
+        self._handled = sys.exception()  # a stream may be read inside an `except` clause
+        self._reader = current_task()
+
+    async def _next(self, driver: Driver) -> Outcome:
+        self._reader = current_task()
+        outcome = await driver.invoke(self._advance, self._scope)
+        if not outcome.failed:
+            return Outcome(self._keep(outcome.value))
+        if not isinstance(outcome.error, _ENDS[self.kind]):
+            await self._log(driver, {}, outcome.error)
+            return outcome
+        returned = getattr(outcome.error, "value", None)
+        if returned is not None:
+            outcome = Outcome(error=StopIteration(self._keep(returned)))
+        await self._log(driver, {} if returned is None else {"returns": True})
+        return outcome
+
+    def _keep(self, item: Any) -> Any:
+        """Returns a copy, as a replay would. The generator or its caller may change the item."""
+        if self._call.spec.packing:
+            self._items.append(item)
+            return item
+        try:
+            self._items.append(encode_in_memory(item))
+        except Unserializable as error:
+            name = self._call.spec.name
+            raise Unserializable(f"cannot record an item of {name!r}: {error}") from None
+        return decode(self._items[-1])
+
+    async def _log(self, driver: Driver, note: Note, error: BaseException | None = None) -> None:
+        packing = self._call.spec.packing
+        value = packing.pack(self._items) if packing else list(map(read_tree, self._items))
+        note = note | {"stream": self.kind}
+        await log_outcome(self._session, self._call, driver, Outcome(value, error), note)
+
+    async def _close(self, driver: Driver, is_failing: bool) -> Outcome:
+        is_failing = is_failing or self._is_reader_failing()
+        close = getattr(self._source, "aclose", None) or getattr(self._source, "close", None)
+        outcome = Outcome()
+        # An async source that is closed with no event loop at hand is left to its own finalizer.
+        if close and (driver.is_async or self.kind == "sync"):
+            outcome = await driver.invoke(close, self._scope)
+        if is_failing or outcome.failed or not self._session.is_open:
+            self._session.abandon(self._call)
+        elif self in self._streams.open:
+            await self._log(driver, {"cut": True})
+            self._streams.note_cut(self._call)
+        return outcome
+
+    def _is_reader_failing(self) -> bool:
+        error = sys.exception()
+        while isinstance(error, GeneratorExit):
+            error = error.__context__
+        task = self._reader
+        has_failed = task and task.done() and (task.cancelled() or task.exception() is not None)
+        is_raising = error is not None and error is not self._handled
+        return bool(has_failed) or is_raising or self._streams.is_failing
+
+
+class LoggedStream(Stream):
+    def __init__(self, session: Session, call: Call, slot: Slot, outcome: Outcome) -> None:
+        super().__init__(session, call, slot.note["stream"])
+        packing = call.spec.packing
+        self._items = deque(packing.unpack(outcome.value) if packing else outcome.value)
+        self._returned = [self._items.pop()] if "returns" in slot.note else []
+        self._error = outcome.error
+        self._slot = slot
+
+    async def _next(self, driver: Driver) -> Outcome:
+        if self._items:
+            return Outcome(self._items.popleft())
+        if self._error is not None:
+            self._session.remember_error(self._error, self._call, is_tentative=False)
+            return Outcome(error=self._error)
+        if "cut" in self._slot.note:
+            raise await driver.store(self._wants_more)
+        return Outcome(error=_ENDS[self.kind](*self._returned))
+
+    def _wants_more(self) -> ReplayMiss:
+        """A new stream could not be joined to the items that the caller already has."""
+        session, call = self._session, self._call
+        problem = (
+            f"the stream of {call.spec.name!r} was closed early when run {session.name!r} was"
+            " recorded, and more of it is wanted now"
+        )
+        if session.replay_only or self._slot.must_not_restart:
+            return ReplayMiss(problem)
+        session.log(call, call.draft(entries.RETRY))
+        return ReplayMiss(f"{problem}. Start the job again, and the call will run from its start")
