@@ -11,6 +11,7 @@ import ormsgpack
 from .._errors import InvalidInput, Unserializable
 from .._format.tags import FORMAT_1_TAGS
 from .._limits import check_name
+from .._secrets.guard import Guard
 from .._values.encode import Encoder
 from .._values.references import is_sentinel, lower_reference
 from . import entries
@@ -25,7 +26,7 @@ _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_O
 class Packing(Protocol):
     """Stores a stream's items, which nobody changes, as one value that is not a list of them."""
 
-    def pack(self, items: list[Any]) -> Any: ...
+    def pack(self, items: list[Any], guard: Guard, *, is_cut: bool) -> Any: ...
     def unpack(self, value: Any) -> list[Any]: ...
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._chain.notes import Note
 from .._errors import Error, InvalidInput, ReplayMiss, Unserializable
+from .._format.framing import parsing
 from .._values.decode import decode
 from .._values.encode import encode_in_memory
 from .._values.tree import read_tree
@@ -22,7 +23,7 @@ from .outcomes import log_outcome
 from .quiet import current_task
 from .session import Session
 from .slots import Slot
-from .spec import StreamKind, encoded_argument
+from .spec import StreamKind, encoded_argument, stream_kind
 
 _ENDS = {"sync": StopIteration, "async": StopAsyncIteration}
 
@@ -143,8 +144,10 @@ class LiveStream(Stream):
         return decode(self._items[-1])
 
     async def _log(self, driver: Driver, note: Note, error: BaseException | None = None) -> None:
-        packing = self._call.spec.packing
-        value = packing.pack(self._items) if packing else list(map(read_tree, self._items))
+        if packing := self._call.spec.packing:
+            value = packing.pack(self._items, self._call.guard, is_cut="cut" in note)
+        else:
+            value = list(map(read_tree, self._items))
         note = note | {"stream": self.kind}
         await log_outcome(self._session, self._call, driver, Outcome(value, error), note)
 
@@ -174,12 +177,13 @@ class LiveStream(Stream):
 
 class LoggedStream(Stream):
     def __init__(self, session: Session, call: Call, slot: Slot, outcome: Outcome) -> None:
-        super().__init__(session, call, slot.note["stream"])
         packing = call.spec.packing
-        self._items = deque(packing.unpack(outcome.value) if packing else outcome.value)
+        with parsing("a logged stream"):
+            self._items = deque(packing.unpack(outcome.value) if packing else outcome.value)
         self._returned = [self._items.pop()] if "returns" in slot.note else []
         self._error = outcome.error
         self._slot = slot
+        super().__init__(session, call, stream_kind(call.spec.function) or slot.note["stream"])
 
     async def _next(self, driver: Driver) -> Outcome:
         if self._items:

@@ -1,9 +1,9 @@
 """Identity, errors, the decorators' forms, and replaying for tests."""
 
 import asyncio
-import io
 import dataclasses
 import inspect
+import io
 import os
 import subprocess
 import sys

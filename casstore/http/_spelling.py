@@ -1,0 +1,21 @@
+"""JSON is stored parsed, so that a contract can reach into it. This brings its bytes back."""
+
+import json
+from typing import Any
+
+from .._format.framing import utf8
+
+# Their positions are stored, so new ones go at the end.
+_STYLES: list[dict[str, Any]] = [
+    {"ensure_ascii": ensure_ascii, **layout}
+    for layout in ({"separators": (",", ":")}, {}, {"indent": 2})
+    for ensure_ascii in (False, True)
+]
+
+
+def style_of(value: Any, text: bytes) -> int | None:
+    return next((style for style in range(len(_STYLES)) if spelled(value, style) == text), None)
+
+
+def spelled(value: Any, style: int) -> bytes:
+    return utf8(json.dumps(value, **_STYLES[style]))
