@@ -91,9 +91,9 @@ class _Attempt:
         function = partial(call.spec.function, *call.bound.args, **call.bound.kwargs)
         outcome = await self._driver.invoke(function, Scope(session, call))
         if turns_out_async(call, self._driver, outcome):
-            await self._driver.become_async()
             # A resume must know that its caller awaits what `reconcile` or `resolve` gives.
-            await store(lambda: self._record(entries.BEGUN, heads.BEGUN))
+            self._record(entries.BEGUN, heads.BEGUN)
+            await self._driver.become_async()
             outcome = await self._driver.invoke(outcome.unwrap, Scope(session, call))
         return await self._finish(outcome)
 

@@ -166,13 +166,15 @@ class LiveStream(Stream):
         return outcome
 
     def _is_reader_failing(self) -> bool:
+        if self._streams.is_failing:
+            return True
+        # asyncio closes a generator that its reader let go of in a task of its own.
+        if (task := self._reader) and task is not current_task():
+            return task.done() and (task.cancelled() or task.exception() is not None)
         error = sys.exception()
         while isinstance(error, GeneratorExit):
             error = error.__context__
-        task = self._reader
-        has_failed = task and task.done() and (task.cancelled() or task.exception() is not None)
-        is_raising = error is not None and error is not self._handled
-        return bool(has_failed) or is_raising or self._streams.is_failing
+        return error is not None and error is not self._handled
 
 
 class LoggedStream(Stream):

@@ -6,8 +6,10 @@ from typing import Any
 
 import httpx2
 
+from .._errors import Unserializable
 from .._secrets.guard import Guard
 from .._values.credentials import clean_headers, clean_url, masked
+from .._values.encode import encode_in_memory
 from ._events import event_bytes, parse_event, split_events, style_of_events
 from ._requests import content_type, credentials_of
 from ._runs import merge_runs, split_runs
@@ -58,8 +60,9 @@ class ReplyPacking:
 
 def _parsed(content: bytes, guard: Guard) -> dict[str, Any] | None:
     """None if parsing would change its bytes, unless there is a contract that must see inside."""
-    with suppress(ValueError, RecursionError):
+    with suppress(ValueError, RecursionError, Unserializable):
         text, value = content.rstrip(), json.loads(content)
+        encode_in_memory({"json": value})  # which refuses one that nests too deeply to store
         style = style_of(value, text)
         if style is not None or guard.contract._encoded:
             end = content[len(text) :]

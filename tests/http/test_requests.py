@@ -101,8 +101,9 @@ values = st.recursive(
 
 def test_any_events_replay_as_they_came(site, store):
     @settings(max_examples=40, deadline=None, derandomize=True)
-    @given(st.lists(st.fixed_dictionaries({"a": values, "b": leaves}), max_size=8), st.uuids())
-    def check(events, name):
+    @given(st.lists(st.fixed_dictionaries({"a": values, "b": leaves}), max_size=8))
+    def check(events):
+        name = len(site.requests)
         site.headers = EVENTS
         site.parts = [f"data: {json.dumps(event)}\n\n".encode() for event in events]
         with store.record(str(name)):
@@ -225,7 +226,7 @@ def test_a_refused_connection_is_never_replayed(record):
 
 @pytest.mark.parametrize("streams", [False, True])
 def test_the_contract_reaches_into_bodies(streams, server, model, record, path):
-    rules = ["http.args.body.messages[*].content", "http.result.**.content"]
+    rules = ["http.args.body.messages.*.content", "http.result.**.content"]
     options = {"contract": casstore.Contract(encrypt=rules, drop=["**.user"]), "key": bytes(32)}
     model.before = lambda request: Answer(f"Write to {EMAIL}")
     body = {"messages": [{"role": "user", "content": EMAIL}], "user": "ada-7", "stream": streams}
@@ -259,7 +260,7 @@ def test_a_request_that_differs_at_each_start_says_where(site, record):
             client.post(site.url, json={"messages": [{"content": f"It is {now}."}]})
 
     job("2026-01-02 03:04")
-    with pytest.warns(casstore.ReplayWarning, match=r"'http'.*body\.messages\[0\]\.content"):
+    with pytest.warns(casstore.ReplayWarning, match=r"'http'.*body\.messages\.0\.content"):
         job("2026-01-02 03:05")
 
 

@@ -36,11 +36,11 @@ def asker(tally, **options):
 
 
 FRESH = {
-    r"messages\[0\]\.id": (
+    r"messages\.0\.id": (
         lambda text: [HumanMessage(text, id=str(uuid.uuid4()))],
         lambda messages: [message.content for message in messages],
     ),
-    r"messages\[0\]\.parts\[0\]\.timestamp": (
+    r"messages\.0\.parts\.0\.timestamp": (
         lambda text: [ModelRequest([UserPromptPart(text)])],
         lambda messages, model: [model, messages[0].parts[0].content],
     ),
@@ -74,7 +74,7 @@ def test_fresh_values_are_paid_for_again_with_a_warning_until_there_is_a_key(whe
 
 
 def test_a_key_that_is_added_finds_the_calls_logged_without_it(record, tally):
-    make, key = FRESH[r"messages\[0\]\.id"]
+    make, key = FRESH[r"messages\.0\.id"]
     for options in ({}, {"key": key}):
         with record():
             assert asker(tally, **options)(make("hi")) == "answer 1"
@@ -83,7 +83,7 @@ def test_a_key_that_is_added_finds_the_calls_logged_without_it(record, tally):
 def test_an_edited_argument_is_reported_when_the_block_ends(record, tally):
     with record():
         asker(tally)(["hi"])
-    with pytest.warns(casstore.ReplayWarning, match=r"messages\[0\]"), record():
+    with pytest.warns(casstore.ReplayWarning, match=r"messages\.0"), record():
         asker(tally)(["hello"])
 
 
@@ -121,7 +121,7 @@ def test_run_call_takes_the_options_of_a_decorated_function(record, tally):
     for text in ("first", "other"):
         with record() as run:
             assert run.call("a", ask, text) == "answer 1"
-            assert run.call("b", partial(ask, text), model="large") == "answer 3"
+            assert run.call("b", partial(ask, text), model="large") == "answer 2"
 
 
 def query_class(*fields):

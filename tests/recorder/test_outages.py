@@ -35,6 +35,11 @@ class GaveUp(Exception):
     pass
 
 
+def fails(error, job, *args):
+    with pytest.raises(error):
+        job(*args)
+
+
 def three_tries(service, doc):
     for _ in range(3):
         with contextlib.suppress(ConnectionError):
@@ -54,7 +59,7 @@ def test_a_job_that_gave_up_heals(is_killed, record_anywhere, tally):
                 raise
 
     for _ in range(2):
-        killed(job, "b") if is_killed else pytest.raises(GaveUp, job, "b")
+        killed(job, "b") if is_killed else fails(GaveUp, job, "b")
     assert job("") == job("b") == ["A", "B"]
     assert tally.counts() == {"a": 1, "b": 7}
 
@@ -100,7 +105,7 @@ def test_only_the_failed_calls_of_a_batch_run_again(batch, record, tally):
                 raise GaveUp
             return results
 
-    pytest.raises(GaveUp, job, "ac")
+    fails(GaveUp, job, "ac")
     assert job("") == list("ABCD")
     assert tally.counts() == {"a": 2, "b": 1, "c": 2, "d": 1}
 
@@ -126,7 +131,7 @@ def test_an_error_that_was_built_on_replays(is_killed, build, record, tally):
                 die()
             raise GaveUp
 
-    killed(job) if is_killed else pytest.raises(GaveUp, job)
+    killed(job) if is_killed else fails(GaveUp, job)
     with record(), pytest.raises(ConnectionError):
         Service(tally).fetch("a")
     assert tally["a"] == 1
@@ -152,7 +157,7 @@ def test_a_tool_around_the_tries_heals_too(record, tally):
         with record() as run:
             return run.call("outer", lambda: three_tries(Service(tally, down), "a"))
 
-    pytest.raises(GaveUp, job, "a")
+    fails(GaveUp, job, "a")
     assert job("") == "A"
 
 
@@ -168,8 +173,8 @@ def test_a_restartable_that_paid_and_was_given_up_on_is_in_doubt(record, tally):
                 shop()
             raise GaveUp
 
-    pytest.raises(GaveUp, job)
-    pytest.raises(casstore.InDoubt, job)
+    fails(GaveUp, job)
+    fails(casstore.InDoubt, job)
     assert tally["paid"] == 1
 
 
@@ -206,24 +211,20 @@ def test_a_transient_error_never_replays_even_through_the_tool_around_it(record,
 def test_a_transient_try_hands_its_place_to_the_next(record, tally):
     """The calls that the first attempt logged inside it must still replay."""
 
-    def job(*endings):
-        endings = iter(endings)
-
+    def job(timeouts, then=lambda: None):
         @casstore.tool(transient=TimeoutError)
         def outer():
+            if timeouts:
+                raise timeouts.pop()
             Service(tally).fetch("a")
-            return next(endings)()
+            then()
 
         with record():
-            while True:
-                with contextlib.suppress(TimeoutError):
-                    return outer()
+            tenacity.retry(outer)()
 
-    def time_out():
-        raise TimeoutError
-
-    killed(job, die)
-    assert job(time_out, lambda: "done") == job() == "done"
+    killed(job, [], die)
+    job([TimeoutError()])
+    job([], pytest.fail)
     assert tally["a"] == 1
 
 

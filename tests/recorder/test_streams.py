@@ -96,6 +96,7 @@ def test_a_stream_cut_off_by_a_crash_runs_again_from_its_start(record, tally):
 def by_break(tally):
     for word in speaker(tally)():
         return word
+    return None
 
 
 def by_close(tally):
@@ -107,6 +108,7 @@ def by_async_break(tally):
     async def first():
         async for word in async_speaker(tally)():
             return word
+        return None
 
     return asyncio.run(first())
 
@@ -244,7 +246,7 @@ def test_what_a_stream_cannot_record_is_refused(record):
 
 
 def test_the_contract_covers_items(record, path, tally):
-    options = {"contract": casstore.Contract(encrypt=["words.result[*]"]), "key": bytes(32)}
+    options = {"contract": casstore.Contract(encrypt=["words.result.*"]), "key": bytes(32)}
     for _ in range(2):
         with record(**options):
             assert list(speaker(tally)()) == WORDS
