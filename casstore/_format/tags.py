@@ -40,6 +40,8 @@ class Tag(IntEnum):
     CLASS = 64
     REFERENCE = 65
     PANDAS_SCALAR = 66
+    OTHER_ZONE = 67
+    ZONED_TIME = 68
 
     # The payload is msgpack, and holds values that have paths.
     TUPLE = 80
@@ -63,7 +65,8 @@ class Tag(IntEnum):
     ATTRS = 98
     EXCEPTION = 99
     HTTP_MESSAGE = 100
-    PANDAS = 101
+    PANDAS_TABLE = 101
+    PANDAS_COLUMN = 102
 
 
 # The tags that version 0.1.0 knows.
@@ -100,5 +103,6 @@ CONTENT_INDEX: dict[int, int | None] = {
     Tag.ATTRS: 1,
     Tag.EXCEPTION: 1,
     Tag.HTTP_MESSAGE: 1,
-    Tag.PANDAS: 1,
+    Tag.PANDAS_TABLE: 1,
+    Tag.PANDAS_COLUMN: 1,
 }

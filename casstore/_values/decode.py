@@ -11,7 +11,17 @@ import ormsgpack
 from .._errors import MissingKey, Unserializable
 from .._format.framing import parsing
 from .._format.tags import RAW_TAGS, Tag
-from . import arrays, classes, exception_state, http_messages, models, objects, standard
+from . import (
+    arrays,
+    classes,
+    exception_state,
+    http_messages,
+    models,
+    objects,
+    pandas,
+    standard,
+    zones,
+)
 from .collector import without_collections
 from .hints import show
 from .naming import found_classes
@@ -22,7 +32,10 @@ Builders = Mapping[int, Callable[[Any], Any]]
 
 BUILDERS: Builders = {
     tag: build
-    for module in (standard, classes, objects, models, arrays, exception_state, http_messages)
+    for module in (
+        *(standard, zones, classes, objects, models),
+        *(arrays, pandas, exception_state, http_messages),
+    )
     for tag, build in module.BUILDERS.items()
 }
 

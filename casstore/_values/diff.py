@@ -58,7 +58,7 @@ def _are_mappings(old: Any, new: Any) -> bool:
 def _is_same_wrapper(old: Tagged, new: Tagged) -> bool:
     if old.tag != new.tag or not (contents(old) and contents(new)):
         return False
-    if old.tag == Tag.PYDANTIC:  # the rest of the payload follows from the fields
+    if old.tag in (Tag.PYDANTIC, Tag.PANDAS_TABLE):  # the rest mostly follows from the content
         return bool(old.payload[0] == new.payload[0])
     nothing: list[Any] = [[]]
     return encode_in_memory(with_contents(old, nothing)) == encode_in_memory(

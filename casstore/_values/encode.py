@@ -18,17 +18,21 @@ from .holes import HOLE, LeftOut
 from .models import model_lowering
 from .naming import Refusal, are_one_class
 from .objects import object_lowering
+from .pandas import pandas_lowering
 from .size import is_plainly_oversized
 from .standard import standard_lowering
 from .tree import SCALARS, Path, Tagged, children, contents, is_secret, path_text
 from .tree import Lower as Lower
+from .zones import zone_lowering
 
 _LOWERINGS = (
     registered_lowering,
+    zone_lowering,
     standard_lowering,
     model_lowering,
     object_lowering,
     array_lowering,
+    pandas_lowering,
 )
 _PASS_THROUGH = (
     ormsgpack.OPT_PASSTHROUGH_BIG_INT

@@ -29,14 +29,13 @@ def kind_of(cls: type) -> Tag | None:
 @lru_cache(maxsize=1024)
 def is_plain_class(cls: type) -> bool:
     """Whether attributes are all the state that an instance has."""
-    return all(
-        base is object or (base.__flags__ & _HEAP_TYPE and not _has_native_new(base))
-        for base in cls.__mro__
-    )
+    return not any(map(is_native_base, cls.__mro__))
 
 
-def _has_native_new(cls: type) -> bool:
-    return "__new__" in vars(cls) and not isinstance(vars(cls)["__new__"], staticmethod)
+def is_native_base(cls: type) -> bool:
+    """Whether the class itself is written in C, and so may keep state outside its attributes."""
+    has_native_new = "__new__" in vars(cls) and not isinstance(vars(cls)["__new__"], staticmethod)
+    return cls is not object and (has_native_new or not cls.__flags__ & _HEAP_TYPE)
 
 
 def is_plain_dataclass(cls: type) -> bool:

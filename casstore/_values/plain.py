@@ -13,7 +13,10 @@ from .arrays import describe_array
 from .decode import BUILDERS, decode
 from .encode import Encoder
 from .hints import show
+from .pandas.plain import TAGS as PANDAS_TAGS
+from .pandas.plain import plain_pandas
 from .tree import Tagged, children, contents, is_secret
+from .zones import at_fixed_offset
 
 MASK = "<sealed>"
 
@@ -24,10 +27,11 @@ _NAMED_TAGS = {
 _LANGGRAPH_NAMED_TAGS = {Tag.LANGGRAPH_KWARGS, Tag.LANGGRAPH_PYDANTIC_V1, Tag.LANGGRAPH_PYDANTIC_V2}
 _UNPRINTABLE = 10**sys.int_info.default_max_str_digits  # Python neither prints nor parses it
 
-# Showing a time must not need pydantic.
+# Showing a time must not need the library that its zone is from.
 _BUILDERS = {
     **BUILDERS,
     Tag.PYDANTIC_TIMEZONE: lambda seconds: datetime.timezone(datetime.timedelta(seconds=seconds)),
+    Tag.ZONED_TIME: at_fixed_offset,
 }
 
 
@@ -68,6 +72,8 @@ def _node(node: Tagged) -> Any:
         return _plain(payload[-1])
     if tag == Tag.CHAIN_MAP:
         return _plain(payload)
+    if tag in PANDAS_TAGS:
+        return plain_pandas(node, _plain)
     if inner := contents(node):
         content = _plain(inner[0])
         if tag in _NAMED_TAGS:
@@ -77,6 +83,8 @@ def _node(node: Tagged) -> Any:
         return _plain(payload[1])
     if tag in (Tag.CLASS, Tag.TEXTUAL, Tag.ZONE_INFO, Tag.PYDANTIC_TIMEZONE):
         return _plain(payload[-1] if type(payload) is list else payload)
+    if tag == Tag.OTHER_ZONE:
+        return _typed("tzinfo", _plain(payload))
     if tag == Tag.REFERENCE:
         return show(payload)
     if tag == Tag.LANGGRAPH_METHOD:
@@ -85,7 +93,7 @@ def _node(node: Tagged) -> Any:
         return _array(node)
     if tag in (Tag.RANGE, Tag.FRACTION) and dict in map(type, parts := _plain(payload)):
         return _typed("range" if tag == Tag.RANGE else "Fraction", parts)  # a part is unprintable
-    if Tag.BIG_INT <= tag < Tag.ENUM:
+    if Tag.BIG_INT <= tag < Tag.ENUM or tag == Tag.ZONED_TIME:
         return _scalar(decode(Encoder().encode(node), builders=_BUILDERS))
     return {"$type": f"extension {tag}", "value": _plain(payload)}
 

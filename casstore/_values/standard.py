@@ -67,7 +67,7 @@ def _lower_zone(zone: zoneinfo.ZoneInfo) -> str:
     return zone.key
 
 
-def _build_zone(key: str) -> zoneinfo.ZoneInfo:
+def build_zone_info(key: str) -> zoneinfo.ZoneInfo:
     try:
         return zoneinfo.ZoneInfo(key)
     except (zoneinfo.ZoneInfoNotFoundError, OSError):
@@ -107,8 +107,13 @@ def _build_textual(payload: list[Any]) -> Any:
 
 
 def library_class(module: str, name: str) -> Any:
+    return getattr(library_module(module), name)
+
+
+def library_module(module: str) -> Any:
+    """Its name must come from casstore's code, never from stored bytes."""
     try:
-        return getattr(importlib.import_module(module), name)
+        return importlib.import_module(module)
     except ImportError:
         raise Unserializable(f"the stored value needs the package {module}") from None
 
@@ -160,7 +165,7 @@ _CONVERSIONS: dict[type, tuple[Tag, Callable[[Any], Any], Callable[[Any], Any]]]
         lambda zone: list(zone.__getinitargs__()),
         _spread(datetime.timezone),
     ),
-    zoneinfo.ZoneInfo: (Tag.ZONE_INFO, _lower_zone, _build_zone),
+    zoneinfo.ZoneInfo: (Tag.ZONE_INFO, _lower_zone, build_zone_info),
     collections.OrderedDict: (
         Tag.ORDERED_DICT,
         lambda value: dict(value.items()),
