@@ -42,6 +42,7 @@ class Tag(IntEnum):
     PANDAS_SCALAR = 66
     OTHER_ZONE = 67
     ZONED_TIME = 68
+    LANGCHAIN_TEXT = 69
 
     # The payload is msgpack, and holds values that have paths.
     TUPLE = 80

@@ -42,7 +42,7 @@ BUILDERS: Builders = {
 _PAYLOAD_TYPES: dict[int, type] = {
     **dict.fromkeys(BUILDERS.keys() - RAW_TAGS, list),
     **dict.fromkeys((Tag.ORDERED_DICT, Tag.COUNTER, Tag.USER_DICT, Tag.NAMESPACE), dict),
-    **dict.fromkeys((Tag.DECIMAL, Tag.ZONE_INFO), str),
+    **dict.fromkeys((Tag.DECIMAL, Tag.ZONE_INFO, Tag.LANGCHAIN_TEXT), str),
     Tag.PYDANTIC_TIMEZONE: int,
 }
 

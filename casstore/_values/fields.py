@@ -69,13 +69,21 @@ def _dataclass_field(cls: Any, field: Any) -> Field:
     if type(field.default).__module__ == "pydantic.fields":
         found = _pydantic_field(field.default)
     elif field.default is not dataclasses.MISSING:
-        is_on_class = not field.init and getattr(cls, field.name, cls) is field.default
+        is_set_by_init = field.init and _has_generated_init(cls)
+        is_on_class = not is_set_by_init and getattr(cls, field.name, cls) is field.default
         found = Field(_constant(field.default), is_on_class=is_on_class)
     elif field.default_factory is not dataclasses.MISSING:
         found = Field(lambda _: field.default_factory())
     else:
         found = Field(None)
     return found._replace(is_cache=not field.compare or _is_hidden(field))
+
+
+def _has_generated_init(cls: Any) -> bool:
+    """Only a generated `__init__` is known to give each instance a copy of each default."""
+    code = getattr(cls.__init__, "__code__", None)
+    is_pydantic = hasattr(cls, "__pydantic_fields__")
+    return is_pydantic or (code is not None and code.co_filename == "<string>")
 
 
 def _attrs_field(field: Any) -> Field:

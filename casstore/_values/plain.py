@@ -81,7 +81,7 @@ def _node(node: Tagged) -> Any:
         return _typed(payload[1], content) if tag in _LANGGRAPH_NAMED_TAGS else content
     if tag == Tag.ENUM:
         return _plain(payload[1])
-    if tag in (Tag.CLASS, Tag.TEXTUAL, Tag.ZONE_INFO, Tag.PYDANTIC_TIMEZONE):
+    if tag in (Tag.CLASS, Tag.TEXTUAL, Tag.LANGCHAIN_TEXT, Tag.ZONE_INFO, Tag.PYDANTIC_TIMEZONE):
         return _plain(payload[-1] if type(payload) is list else payload)
     if tag == Tag.OTHER_ZONE:
         return _typed("tzinfo", _plain(payload))

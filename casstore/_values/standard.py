@@ -38,6 +38,7 @@ _TEXTUAL = {
     "collections": ("UserString",),
     "pydantic": ("AnyUrl", "AnyHttpUrl", "HttpUrl", "FileUrl"),
 }
+_LANGCHAIN_TEXT = ("langchain_core.messages.base", "TextAccessor")  # the type of `message.text`
 _PYDANTIC_SECRETS = ("SecretStr", "SecretBytes")
 
 
@@ -190,6 +191,7 @@ BUILDERS: dict[int, Callable[[Any], Any]] = {
     Tag.SURROGATE_TEXT: from_utf8,
     Tag.MAP: lambda flat: dict(zip(flat[::2], flat[1::2], strict=True)),
     Tag.TEXTUAL: _build_textual,
+    Tag.LANGCHAIN_TEXT: lambda text: library_class(*_LANGCHAIN_TEXT)(text),
     Tag.PYDANTIC_TIMEZONE: lambda seconds: library_class("pydantic_core", "TzInfo")(seconds),
 }
 
@@ -202,6 +204,8 @@ def standard_lowering(cls: type) -> Callable[[Any], Tagged] | None:
     if name in _TEXTUAL.get(package, ()):
         spell = _url_text if package == "pydantic" else str
         return lambda value: Tagged(Tag.TEXTUAL, [package, name, spell(value)])
+    if (cls.__module__, name) == _LANGCHAIN_TEXT:
+        return lambda text: Tagged(Tag.LANGCHAIN_TEXT, str(text))
     if package == "pydantic" and name in _PYDANTIC_SECRETS:
         return lambda value: Tagged(Tag.SECRET, [name, value.get_secret_value()])
     # The first releases of pydantic 2 have this class, but give no way to make one.

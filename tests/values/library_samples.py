@@ -6,16 +6,18 @@ import datetime
 import decimal
 import enum
 import importlib
+import inspect
+import itertools
 import pkgutil
 import types
 import typing
+import uuid
 
 import pydantic
 import typing_extensions
 
 _SCALARS = {
     str: "é",
-    int: 7,
     float: 0.5,
     bool: True,
     bytes: b"\x00\xff",
@@ -23,8 +25,11 @@ _SCALARS = {
     decimal.Decimal: "0.10",
     datetime.datetime: "2026-03-01T12:00:00+01:00",
     datetime.date: "2026-03-01",
+    datetime.timedelta: 90,
+    uuid.UUID: str(uuid.UUID(int=7)),
 }
-_SEQUENCES = (list, collections.abc.Sequence, collections.abc.Iterable)
+_NUMBERS = itertools.count()  # rising, as an end must come after its start
+_SEQUENCES = (list, tuple, set, frozenset, collections.abc.Sequence, collections.abc.Iterable)
 
 
 def classes_in(package):
@@ -37,11 +42,13 @@ def classes_in(package):
         for module in modules
         for cls in vars(module).values()
         if isinstance(cls, type) and cls.__module__ == module.__name__ and _has_fields(cls)
+        if not cls.__name__.startswith('_')
     }
 
 
 def _has_fields(cls):
-    return issubclass(cls, pydantic.BaseModel) or dataclasses.is_dataclass(cls)
+    is_data = issubclass(cls, pydantic.BaseModel) or dataclasses.is_dataclass(cls)
+    return is_data and not inspect.isabstract(cls)
 
 
 def data_for(hint, choice=0, depth=3):
@@ -49,7 +56,7 @@ def data_for(hint, choice=0, depth=3):
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hasattr(hint, "__value__"):
         return data_for(hint.__value__, choice, depth)
-    if origin is typing.Literal:
+    if origin in (typing.Literal, typing_extensions.Literal):
         return arguments[choice % len(arguments)]
     if origin in (typing.Union, types.UnionType):
         members = [member for member in arguments if member is not type(None)]
@@ -64,6 +71,8 @@ def data_for(hint, choice=0, depth=3):
         return {"any": [1, None]}
     if issubclass(hint, enum.Enum):
         return next(iter(hint)).value
+    if hint is int:
+        return next(_NUMBERS)
     if hint in _SCALARS:
         return _SCALARS[hint]
     fields = _hints(hint) if depth > -3 else {}

@@ -14,7 +14,9 @@ def outline(value):
     cls = type(value)
     if value is None or cls in (bool, int, str):
         return value
-    return [f"{cls.__module__}:{cls.__qualname__}", _content(value)]
+    # The module of `Box[int]` is whichever one made it first.
+    origin = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+    return [f"{origin.__module__}:{cls.__qualname__}", _content(value)]
 
 
 def _content(value):
@@ -53,4 +55,12 @@ def assert_restores_elsewhere(store, path, state, imports):
     restored = json.loads(python(code, path.parent))
     assert restored.keys() == state.keys()
     for name, value in state.items():
-        assert restored[name] == outline(value), name
+        _assert_equal(restored[name], outline(value), name)
+
+
+def _assert_equal(got, wanted, name):
+    """Reports the smallest part that differs."""
+    if got != wanted and type(got) is type(wanted) is list and len(got) == len(wanted):
+        for pair in zip(got, wanted, strict=True):
+            _assert_equal(*pair, name)
+    assert got == wanted, f"in {name}: {got} != {wanted}"

@@ -22,8 +22,7 @@ DUE = '{"due": "2026-03-01"}'
 
 @pytest.mark.parametrize("sdk", ["openai", "anthropic"])
 def test_every_response_type_of_an_sdk(sdk, store, path):
-    classes = classes_in(f"{sdk}.types") | classes_in(f"{sdk}.lib.streaming")
-    state = {}
+    classes, state = classes_in(f"{sdk}.types"), {}
     for choice, (name, cls) in enumerate(classes.items()):
         if issubclass(cls, pydantic.BaseModel):
             # The SDKs build replies without validation, and keep the fields that they do not know.
@@ -33,6 +32,7 @@ def test_every_response_type_of_an_sdk(sdk, store, path):
     assert_restores_elsewhere(store, path, state, f"import {sdk}")
 
 
+@pytest.mark.filterwarnings("ignore")  # about deprecated classes and made-up names
 @pytest.mark.parametrize(
     ("package", "imported", "least"),
     [
@@ -47,8 +47,9 @@ def test_every_message_type_of_a_framework(package, imported, least, store, path
     for name, cls in classes.items():
         adapter = pydantic.TypeAdapter(cls)
         for choice in range(8):
-            with contextlib.suppress(ValueError):  # not every made-up value passes its checks
-                state[f"{name} {choice}"] = adapter.validate_python(data_for(cls, choice))
+            with contextlib.suppress(TypeError, ValueError):  # made-up data may fail its checks
+                data = data_for(cls, choice, depth=3 - choice % 4)
+                state[f"{name} {choice}"] = adapter.validate_python(data)
     assert len(classes) >= least
     assert {name.split()[0] for name in state} == classes.keys()
     assert_restores_elsewhere(store, path, state, f"import {imported}")

@@ -116,7 +116,8 @@ def build_column(pandas: Any, payload: list[Any]) -> Any:
             dtype = pandas.CategoricalDtype(categories, ordered)
             return pandas.Categorical.from_codes(values, dtype=dtype)
         case ["level", pandas.Index() as level]:
-            return pandas.MultiIndex([level], [values])
+            pandas.MultiIndex([level], [values])  # checks the codes, but changes those of a NaN
+            return pandas.MultiIndex([level], [values], verify_integrity=False)
         case ["nullable", mask]:
             return getattr(arrays, _MASKED[values.dtype.kind])(values, mask)
         case ["datetime", zone]:

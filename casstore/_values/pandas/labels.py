@@ -47,6 +47,7 @@ def build_index(pandas: Any, levels: list[dict[Any, Any]], details: list[Any]) -
         [level.codes[0] for _, level in kept],
         sortorder=more if len(kept) == len(names) else None,
         names=[name for name, _ in kept],
+        verify_integrity=False,  # each level was checked when it was built
     )
 
 
@@ -54,7 +55,8 @@ def lower_labels(pandas: Any, labels: Any) -> tuple[list[tuple[Any, ...]], list[
     """Each column's path, and the details. These hold no label, since a contract may drop one."""
     if isinstance(labels, pandas.MultiIndex):
         paths = list(labels)
-        details = ["multi", list(labels.names), [level[:0] for level in labels.levels], None]
+        lists_nan = [bool(level.hasnans) for level in labels.levels]
+        details = ["multi", list(labels.names), [level[:0] for level in labels.levels], lists_nan]
     else:
         paths = [(label,) for label in labels]
         is_range = isinstance(labels, pandas.RangeIndex)
@@ -76,7 +78,9 @@ def build_labels(pandas: Any, paths: list[tuple[Any, ...]], details: list[Any]) 
         for depth, empty in enumerate(expect(list, empty_levels))
     ]
     if kind == "multi":
-        return pandas.MultiIndex.from_arrays(levels, names=names)
+        # A missing label is either the code -1 or, after a groupby, an item of its level.
+        codes, uniques = zip(*map(_factorized, levels, expect(list, more)), strict=True)
+        return pandas.MultiIndex(uniques, codes, names=names, verify_integrity=False)
     [labels] = levels
     if kind == "range":
         start = paths[0][0] if paths else 0
@@ -86,6 +90,13 @@ def build_labels(pandas: Any, paths: list[tuple[Any, ...]], details: list[Any]) 
         return _with_frequency(labels, more).rename(names[0])
     except ValueError:  # a contract dropped a column
         return labels.rename(names[0])
+
+
+def _factorized(level: Any, lists_nan: bool) -> Any:
+    try:
+        return level.factorize(sort=True, use_na_sentinel=not lists_nan)
+    except TypeError:  # the labels have no order
+        return level.factorize(use_na_sentinel=not lists_nan)
 
 
 def _frequency(pandas: Any, index: Any) -> str | None:

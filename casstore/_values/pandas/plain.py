@@ -56,7 +56,8 @@ def _column(tree: Any, show: Show) -> Any:
             return {"codes": items, "labels": labels}
         return [None if code < 0 else labels[code] for code in items]
     if kind == "nullable":
-        return [None if gone else item for item, gone in zip(items, show(more[0]), strict=True)]
+        mask = _values(more[0], show)
+        return [None if gone else item for item, gone in zip(items, mask, strict=True)]
     if kind == "interval":
         return list(map(list, zip(items, _column(more[0], show), strict=True)))
     if kind == "datetime" and more[0] is not None:
