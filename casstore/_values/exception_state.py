@@ -42,7 +42,7 @@ def state_of(error: BaseException) -> dict[str, Any]:
     cls: type = type(error)
     state = visible_state(error)
     if is_validation_error(cls):
-        return validation_state(error) | state
+        return validation_state(error) | state | {"args": []}  # any others are native objects
     if isinstance(error, BaseExceptionGroup):
         message, members = (member.__get__(error) for member in _GROUP.values())
         if state["args"] not in ([message, list(members)], [message, members]):
@@ -87,7 +87,8 @@ def _take_blank(cls: Any, state: dict[str, Any]) -> Any:
     """An instance that has only what its constructor is given. Removes that from `state`."""
     args = tuple(expect(list, state.pop("args", [])))
     if is_validation_error(cls):
-        return take_validation_error(state)
+        _ARGS.__set__(error := take_validation_error(state), args)
+        return error
     base = _built_in_base(cls)
     if issubclass(cls, BaseExceptionGroup):
         given = [state.pop(name) for name in _GROUP] if _GROUP.keys() <= state.keys() else args

@@ -19,11 +19,14 @@ from .kinds import is_model, is_plain_dataclass, kind_of
 from .naming import Refusal, find_class, loaded_object, name_of, stored_name
 from .tree import expect
 
+# pydantic shows these as it does the classes that they stand for, so they are spelled apart.
+_ABSTRACT_ALIASES = ("Sequence", "Mapping", "Iterable")
 _BUILT_IN: dict[str, Any] = {
     "None": None,
     "...": ...,
     "|": types.UnionType,
     **{name: getattr(typing, name) for name in ("Any", "Union", "Literal", "Annotated")},
+    **{name: getattr(typing, name) for name in _ABSTRACT_ALIASES},
     **{
         cls.__name__: cls
         for cls in (types.NoneType, bool, int, float, str, bytes, list, tuple, dict, set, frozenset)
@@ -33,10 +36,7 @@ _BUILT_IN_NAMES = {id(hint): name for name, hint in _BUILT_IN.items()}
 # These are spelled as the class that they stand for, but make another generic model than it does.
 _TYPING_ALIASES = {
     typing.get_origin(getattr(typing, name)): name
-    for name in (
-        *("List", "Tuple", "Dict", "Set", "FrozenSet", "Deque", "DefaultDict"),
-        *("Sequence", "Mapping", "Iterable"),
-    )
+    for name in ("List", "Tuple", "Dict", "Set", "FrozenSet", "Deque", "DefaultDict")
 }
 _NAMED_HINTS = ("TypeVar", "NewType", "TypeAliasType")
 _PLAIN_VALUES = (types.NoneType, bool, int, float, str, bytes)
@@ -83,6 +83,8 @@ def spell(hint: Any) -> Any:
     generic = hint.__pydantic_generic_metadata__ if is_class and is_model(hint) else {}
     if origin := generic.get("origin") or typing.get_origin(hint):
         arguments = generic.get("args") or typing.get_args(hint)
+        if type(hint).__module__ == "typing" and origin.__module__ == "collections.abc":
+            origin = _BUILT_IN.get(origin.__name__, origin)
         count = _type_count(origin, arguments)
         return [*map(spell, (origin, *arguments[:count])), *map(_spell_value, arguments[count:])]
     if is_class:

@@ -90,8 +90,11 @@ def _build_model(payload: list[Any]) -> Any:
     cls = model_class(name, *recipe)
     fields = expect(dict, fields)
     given = set(fields if given is None else expect(list, given))
-    if extra is not None:
-        extra = _take(fields, extra)
+    declared = fields_of(cls)
+    if extra:  # one that the class has declared since, as a newer SDK does, stays with the fields
+        extra = _take(fields, [key for key in expect(list, extra) if key not in declared])
+    elif extra is not None or cls.model_config.get("extra") == "allow":
+        extra = {}
     if private is not None:
         private = _take(fields, private)
     model = object.__new__(cls)
@@ -102,7 +105,7 @@ def _build_model(payload: list[Any]) -> Any:
         object.__setattr__(model, "__pydantic_extra__", extra)
     if private is not None or not cls.__pydantic_root_model__:
         object.__setattr__(model, "__pydantic_private__", private)
-    if not fields.keys() >= fields_of(cls).keys():
+    if not fields.keys() >= declared.keys():
         add_defaults(model)
     return model
 

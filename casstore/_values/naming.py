@@ -23,7 +23,8 @@ from .tree import expect
 # Libraries load these on demand. They may be imported if the process has imported their package.
 _LAZY_NAMESPACES = (
     *("openai.types.", "openai.lib.streaming.", "anthropic.types.", "anthropic.lib.streaming."),
-    *("langchain_core.messages.", "pydantic.networks.", "pydantic.types.", "pydantic.root_model."),
+    *("langchain_core.messages.", "langchain_core.outputs.", "langchain_core.documents."),
+    *("pydantic.networks.", "pydantic.types.", "pydantic.root_model."),
 )
 
 # Classes that their module does not name, such as those defined inside a function.

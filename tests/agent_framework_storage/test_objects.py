@@ -20,6 +20,7 @@ from agent_framework import (
     WorkflowEvent,
     WorkflowMessage,
 )
+from agent_framework.exceptions import ToolException
 from agent_framework.orchestrations import HandoffAgentUserRequest
 from pydantic import BaseModel, HttpUrl, SecretStr
 
@@ -73,6 +74,20 @@ OBJECTS = [
 @pytest.mark.parametrize("value", OBJECTS, ids=lambda value: type(value).__name__)
 async def test_framework_objects_need_no_registration(value, storage):
     assert spelled(await round_trip(storage, value)) == spelled(value)
+
+
+async def test_an_exception_restores_in_a_new_process(storage, path):
+    errors = [KeyError("k", 2), ToolException("no", log_level=None)]
+    failed = Content.from_function_result("1", result="failed", additional_properties={"e": errors})
+    await storage.save(checkpoint(state={"errors": errors, "content": failed}))
+    code = f"""if True:
+        import asyncio, casstore
+        from casstore.agent_framework import CasstoreCheckpointStorage as Storage
+        state = asyncio.run(Storage(casstore.open({str(path)!r})).load("c1")).state
+        print(state["errors"], state["content"].additional_properties["e"])
+    """
+    done = python("-c", code)
+    assert done.stdout == f"{errors} {errors}\n", done.stderr
 
 
 async def test_type_hints_come_back_equal_and_of_the_same_kind(storage):

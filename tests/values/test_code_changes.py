@@ -174,16 +174,16 @@ def test_a_class_may_gain_any_kind_of_field_with_a_default(write, tmp_path):
     assert python("import app", tmp_path).splitlines() == ["True [1]"] * len(cases)
 
 
-def test_a_model_that_gains_or_loses_settings_equals_a_new_one(write, tmp_path):
-    plain = "class {}(pydantic.BaseModel):\n    n: int"
-    models = [
-        plain,
-        plain + "\n    model_config = {{'extra': 'allow'}}",
-        plain + "\n    _cache: dict = {{}}",
-    ]
-    made = "made = [M0(n=1), M1(n=1), M2(n=1)]"
-    for turn, action in enumerate(["run.save({'v': made})", "print(run.restore()['v'] == made)"]):
-        classes = [models[(n + turn) % 3].format(f"M{n}") for n in range(3)]
-        write("app.py", HEAD, *classes, made, action)
-        printed = python("import app", tmp_path)
-    assert printed == "True\n"
+def test_a_model_may_come_to_allow_extra_fields_or_to_declare_one(write, tmp_path):
+    classes = """
+        class Opened(pydantic.BaseModel, extra={!r}):
+            n: int
+        class Reply(pydantic.BaseModel, extra="allow"):
+            {}
+        made = [Opened(n=1), Reply(cost=2, other=3)]
+    """
+    write("app.py", HEAD, classes.format("ignore", "pass"), "run.save({'v': made})")
+    python("import app", tmp_path)
+    check = "back = run.restore()['v']; print(back == made, back[1].cost)"
+    write("app.py", HEAD, classes.format("allow", "cost: int | None = None"), check)
+    assert python("import app", tmp_path) == "True 2\n"

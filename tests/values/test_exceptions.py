@@ -71,6 +71,9 @@ def test_an_exception_comes_back_with_its_class_arguments_and_attributes(store, 
     ]
     state = {str(n): error for n, error in enumerate(errors)}
     assert_restores_elsewhere(store, path, state, f"import {__name__}")
+    run = store.run("elsewhere")
+    run.save(run.restore())
+    assert run.diff(0, 1) == []
 
 
 def test_an_attribute_that_cannot_be_stored_is_left_out_but_an_argument_is_refused(store):

@@ -2,10 +2,11 @@
 
 import datetime
 import enum
+import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any, Generic, List, Literal, NewType, Optional, TypeVar  # noqa: UP035
+from typing import Annotated, Any, Generic, Literal, NewType, Optional, TypeVar
 
 import pydantic
 from typing_extensions import TypeAliasType, TypedDict
@@ -51,14 +52,15 @@ def exact():
     items = [
         *((datetime.date, day), (Decimal, 1), (Literal["a"], "a"), (Literal[Color.RED, 2], 2)),
         *((T, 1), (U, 1), (Any, 1), (object, 1), (None, None), (UserId, 1), (Names, ["a"])),
-        *((Optional[int], 1), (int | str, 1), (List[str], []), (list[int], [1])),  # noqa: UP006, UP045
+        *((Optional[int], 1), (int | str, 1), (typing.List[str], []), (list[int], [1])),  # noqa: UP006, UP045
         *((tuple[int, ...], (1,)), (tuple[()], ()), (Sequence[Color], [1]), (dict[str, T], {})),
         *((Form, {"name": "a"}), (Slot[int], {"item": 1}), (Box[Box[Color]], {"item": {"item": 1}})),
         *((pydantic.PositiveInt, 1), (pydantic.HttpUrl, "https://example.com")),
     ]
     return [
         *(Box[hint](item=item) for hint, item in items),
-        Pair[int, U][Literal[b"x"]](first=1, second=b"x"),
+        Pair[T, Literal[b"x"]](first=1, second=b"x"),
+        Box[typing.Sequence[int]](item=[1]),
         pydantic.RootModel[list[datetime.date]]([day]),
     ]
 

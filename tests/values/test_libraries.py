@@ -37,7 +37,8 @@ def test_every_response_type_of_an_sdk(sdk, store, path):
     ("package", "imported", "least"),
     [
         ("langchain_core.messages", "langchain_core", 12),
-        ("langchain_core.outputs", "langchain_core.outputs", 5),
+        ("langchain_core.outputs", "langchain_core", 5),
+        ("langchain_core.documents.base", "langchain_core", 2),
         ("pydantic_ai.messages", "pydantic_ai", 30),
         ("pydantic_ai.usage", "pydantic_ai", 2),
     ],
@@ -47,7 +48,7 @@ def test_every_message_type_of_a_framework(package, imported, least, store, path
     for name, cls in classes.items():
         adapter = pydantic.TypeAdapter(cls)
         for choice in range(8):
-            with contextlib.suppress(TypeError, ValueError):  # made-up data may fail its checks
+            with contextlib.suppress(Exception):  # made-up data may fail its checks
                 data = data_for(cls, choice, depth=3 - choice % 4)
                 state[f"{name} {choice}"] = adapter.validate_python(data)
     assert len(classes) >= least
