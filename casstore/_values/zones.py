@@ -9,7 +9,6 @@ import re
 import zoneinfo
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from .._errors import Unserializable
@@ -36,20 +35,31 @@ _MAKERS = {
 def zone_lowering(cls: type) -> Lower | None:
     """Comes before the lowering of standard types, and hands their times on to it."""
     if cls is datetime.datetime or cls is datetime.time:
-        return partial(_lower_time, standard_lowering(cls))
+        return _time_lowering(standard_lowering(cls))
     if issubclass(cls, datetime.tzinfo) and standard_lowering(cls) is None:
         return _lower_zone
     return None
 
 
-def _lower_time(lower_standard: Any, value: Any) -> Any:
-    zone = value.tzinfo
-    if zone is None or type(zone) is datetime.timezone or _is_stored_elsewhere(zone):
-        return lower_standard(value)
-    offset, name = value.utcoffset(), None
-    with suppress(NotImplementedError):
-        name = value.tzname()
-    return Tagged(Tag.ZONED_TIME, [value.replace(tzinfo=None), offset, name, _recipe(zone)])
+def _time_lowering(lower_standard: Any) -> Lower:
+    # Many times share a zone, so each is judged once. Holding it keeps its id from being reused.
+    standard: dict[int, Any] = {id(None): None}
+    others: dict[int, tuple[Any, list[Any] | None]] = {}
+
+    def lower(value: Any) -> Any:
+        if (key := id(zone := value.tzinfo)) in standard or type(zone) is datetime.timezone:
+            return lower_standard(value)
+        if key not in others:
+            if _is_stored_elsewhere(zone):
+                standard[key] = zone
+                return lower_standard(value)
+            others[key] = zone, _recipe(zone)
+        offset, name = value.utcoffset(), None
+        with suppress(NotImplementedError):
+            name = value.tzname()
+        return Tagged(Tag.ZONED_TIME, [value.replace(tzinfo=None), offset, name, others[key][1]])
+
+    return lower
 
 
 def _is_stored_elsewhere(zone: Any) -> bool:

@@ -67,7 +67,7 @@ def test_show(cli):
 
 def test_diff(cli, store):
     paths = ["order.cents", "error.args.1", "when", "text", "sales.n"]
-    changes = cli.json("diff", "r", 0, 1)["changes"]
+    changes = cli.json("diff", "r", 0, 1)
     assert [change["path"] for change in changes] == paths
     assert (changes[-1]["old"], changes[-1]["new"]) == ([1, 1], [1, 2])
     assert "sales.n" in cli.ok("diff", "r", 0, 1)

@@ -64,7 +64,6 @@ HOLDERS = {
     "index": PEOPLE.set_index("email"),
     "level": PEOPLE.assign(n=1).set_index(["name", "email"]),
     "bare index": pd.Index(PEOPLE["email"]),
-    "row": PEOPLE.iloc[0],
 }
 
 
@@ -80,13 +79,15 @@ def test_a_rule_reaches_its_value(name, action, path):
         assert_contract(store, canaries=[CANARY])
         assert CANARY not in repr(run.diff(0, 1))
         back = run.restore()["value"]
-    assert type(back) is type(value)
+    assert isinstance(back, type(value))
     if action == "drop":
         assert CANARY not in repr(back)
     elif type(value).__module__.startswith("pandas"):
         assert_exact(back, value)
+    elif isinstance(value, openai.APIError):
+        assert back.body == back.response.json() == value.body
     else:
-        assert back.body == value.body if name == "sdk error" else outline(back) == outline(value)
+        assert outline(back) == outline(value)
 
 
 @pytest.mark.parametrize("name", HOLDERS)

@@ -56,6 +56,10 @@ def data_for(hint, choice=0, depth=3):
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hasattr(hint, "__value__"):
         return data_for(hint.__value__, choice, depth)
+    if isinstance(hint, typing.TypeVar) and hint.__bound__:
+        return data_for(hint.__bound__, choice, depth)
+    if dataclasses.is_dataclass(origin):
+        return data_for(origin, choice, depth)
     if origin in (typing.Literal, typing_extensions.Literal):
         return arguments[choice % len(arguments)]
     if origin in (typing.Union, types.UnionType):

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import importlib
 import json
+from random import Random
 
 import httpx2
 import pydantic
@@ -52,7 +53,8 @@ def test_every_message_type_of_a_framework(package, imported, least, store, path
                 data = data_for(cls, choice, depth=3 - choice % 4)
                 state[f"{name} {choice}"] = adapter.validate_python(data)
     assert len(classes) >= least
-    assert {name.split()[0] for name in state} == classes.keys()
+    # Capability parts are for a plug-in to subclass.
+    assert all("CapabilityPart" in name for name in classes.keys() - {n.split()[0] for n in state})
     assert_restores_elsewhere(store, path, state, f"import {imported}")
 
 
@@ -68,6 +70,22 @@ def test_the_messages_of_a_pydantic_ai_run(store, path):
     result = agent.run_sync("When is it due?")
     state = {"messages": result.all_messages(), "output": result.output}
     assert_restores_elsewhere(store, path, state, f"import pydantic_ai, {__name__}")
+
+
+def test_a_step_among_10_000_sdk_messages_stores_little_more_than_the_new_one(store):
+    from openai.types.chat import ChatCompletionMessage
+
+    def message():
+        return ChatCompletionMessage.construct(role="assistant", content=random.randbytes(99).hex())
+
+    random, run = Random(0), store.run("r")
+    messages = [message() for _ in range(10_000)]
+    run.save({"messages": messages})
+    for _ in range(10):
+        before = store.stats().stored_bytes
+        messages.append(message())
+        run.save({"messages": messages})
+        assert store.stats().stored_bytes - before < 2000
 
 
 def client_of(sdk, name, reply, events):
