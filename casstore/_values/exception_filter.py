@@ -11,6 +11,7 @@ from .exception_state import state_of
 from .http_messages import lower_message, request_of
 from .naming import Refusal, class_name
 from .tree import Lower, Tagged, read_tree
+from .validation_errors import is_validation_error
 
 
 class ExceptionFilter:
@@ -58,6 +59,8 @@ class ExceptionFilter:
                 if name != "args"
                 for tree in self._tree(value)
             }
+            if is_validation_error(type(error)) and "errors" not in trees and not self._as_text:
+                trees["errors"] = state["errors"]  # they are its arguments, in all but name
             trees["args"] = [(self._tree(arg) or [self._lost(arg)])[0] for arg in state["args"]]
         finally:
             self._open.remove(id(error))

@@ -24,7 +24,8 @@ from .tree import expect
 _LAZY_NAMESPACES = (
     *("openai.types.", "openai.lib.streaming.", "anthropic.types.", "anthropic.lib.streaming."),
     *("langchain_core.messages.", "langchain_core.outputs.", "langchain_core.documents."),
-    *("pydantic.networks.", "pydantic.types.", "pydantic.root_model."),
+    *("langchain_core.exceptions.", "pydantic.networks.", "pydantic.types."),
+    "pydantic.root_model.",
 )
 
 # Classes that their module does not name, such as those defined inside a function.
@@ -93,8 +94,9 @@ def find_class(name: str, is_right_kind: Callable[[type], bool]) -> Any:
     if (found := known.get((expect(str, name), is_right_kind))) is not None:
         return found
     if (found := loaded_class(name)) is None:
+        cure = "run the function that defines it" if "<locals>" in name else "import its module"
         raise Unserializable(
-            f"the stored value needs the class {name!r}; import its module before restoring or,"
+            f"the stored value needs the class {name!r}; {cure} before restoring or,"
             f' if it moved, call casstore.register(cls, name="{name}")'
         )
     if not is_right_kind(found):

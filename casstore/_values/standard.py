@@ -135,7 +135,7 @@ def _with_fold(cls: Callable[..., Any]) -> Callable[[list[Any]], Any]:
 _DATE = ("year", "month", "day")
 _TIME = ("hour", "minute", "second", "microsecond", "tzinfo", "fold")
 
-_CONVERSIONS: dict[type, tuple[Tag, Callable[[Any], Any], Callable[[Any], Any]]] = {
+CONVERSIONS: dict[type, tuple[Tag, Callable[[Any], Any], Callable[[Any], Any]]] = {
     int: (
         Tag.BIG_INT,
         lambda number: number.to_bytes(number.bit_length() // 8 + 1, signed=True),
@@ -187,7 +187,7 @@ _CONVERSIONS: dict[type, tuple[Tag, Callable[[Any], Any], Callable[[Any], Any]]]
 }
 
 BUILDERS: dict[int, Callable[[Any], Any]] = {
-    **{tag: build for tag, _, build in _CONVERSIONS.values()},
+    **{tag: build for tag, _, build in CONVERSIONS.values()},
     Tag.SURROGATE_TEXT: from_utf8,
     Tag.MAP: lambda flat: dict(zip(flat[::2], flat[1::2], strict=True)),
     Tag.TEXTUAL: _build_textual,
@@ -197,7 +197,7 @@ BUILDERS: dict[int, Callable[[Any], Any]] = {
 
 
 def standard_lowering(cls: type) -> Callable[[Any], Tagged] | None:
-    if conversion := _CONVERSIONS.get(cls):
+    if conversion := CONVERSIONS.get(cls):
         tag, take_apart, _ = conversion
         return lambda value: Tagged(tag, take_apart(value))
     package, name = str(cls.__module__).partition(".")[0], cls.__name__

@@ -16,7 +16,7 @@ from .._format.tags import Tag
 from .classes import held_attributes, is_registered, set_attributes
 from .kinds import is_native_base
 from .naming import Refusal, class_name, find_class
-from .standard import build_zone_info, library_class, standard_lowering
+from .standard import CONVERSIONS, build_zone_info, library_class, standard_lowering
 from .tree import Lower, Tagged, expect
 
 _KEY = re.compile(r"[\w+-]+(/[\w+-]+)*")  # dateutil would open any path that it is given
@@ -33,26 +33,27 @@ _MAKERS = {
 
 
 def zone_lowering(cls: type) -> Lower | None:
-    """Comes before the lowering of standard types, and hands their times on to it."""
+    """Comes before the lowering of standard types, which cannot store a time in every zone."""
     if cls is datetime.datetime or cls is datetime.time:
-        return _time_lowering(standard_lowering(cls))
+        return _time_lowering(cls)
     if issubclass(cls, datetime.tzinfo) and standard_lowering(cls) is None:
         return _lower_zone
     return None
 
 
-def _time_lowering(lower_standard: Any) -> Lower:
+def _time_lowering(cls: type) -> Lower:
+    tag, take_apart, _ = CONVERSIONS[cls]
     # Many times share a zone, so each is judged once. Holding it keeps its id from being reused.
     standard: dict[int, Any] = {id(None): None}
     others: dict[int, tuple[Any, list[Any] | None]] = {}
 
     def lower(value: Any) -> Any:
         if (key := id(zone := value.tzinfo)) in standard or type(zone) is datetime.timezone:
-            return lower_standard(value)
+            return Tagged(tag, take_apart(value))
         if key not in others:
             if _is_stored_elsewhere(zone):
                 standard[key] = zone
-                return lower_standard(value)
+                return Tagged(tag, take_apart(value))
             others[key] = zone, _recipe(zone)
         offset, name = value.utcoffset(), None
         with suppress(NotImplementedError):

@@ -42,7 +42,7 @@ def classes_in(package):
         for module in modules
         for cls in vars(module).values()
         if isinstance(cls, type) and cls.__module__ == module.__name__ and _has_fields(cls)
-        if not cls.__name__.startswith('_')
+        if not cls.__name__.startswith("_")
     }
 
 

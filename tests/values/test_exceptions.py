@@ -83,6 +83,8 @@ def test_an_attribute_that_cannot_be_stored_is_left_out_but_an_argument_is_refus
     assert vars(store.run("r").restore()["error"]) == {"code": 1}
     with pytest.raises(casstore.Unserializable, match=r"'error\.args\.0'"):
         store.run("r").save({"error": ValueError(threading.Lock())})
+    with pytest.raises(casstore.Unserializable, match=r"'error\.errors\.0\.input\.age'"):
+        store.run("r").save({"error": raised(Person, age=threading.Lock(), name="x")})
 
 
 def sdk_errors(sdk):

@@ -54,7 +54,11 @@ def exact():
         *((T, 1), (U, 1), (Any, 1), (object, 1), (None, None), (UserId, 1), (Names, ["a"])),
         *((Optional[int], 1), (int | str, 1), (typing.List[str], []), (list[int], [1])),  # noqa: UP006, UP045
         *((tuple[int, ...], (1,)), (tuple[()], ()), (Sequence[Color], [1]), (dict[str, T], {})),
-        *((Form, {"name": "a"}), (Slot[int], {"item": 1}), (Box[Box[Color]], {"item": {"item": 1}})),
+        *(
+            (Form, {"name": "a"}),
+            (Slot[int], {"item": 1}),
+            (Box[Box[Color]], {"item": {"item": 1}}),
+        ),
         *((pydantic.PositiveInt, 1), (pydantic.HttpUrl, "https://example.com")),
     ]
     return [

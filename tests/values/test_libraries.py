@@ -110,7 +110,10 @@ def test_openai_s_structured_outputs_and_stream_events(store, path):
     chunk = head | {"object": "chat.completion.chunk", "choices": [choice | {"delta": message}]}
     chat = client_of("openai", "OpenAI", reply, [chunk]).chat.completions
     request = {"model": "m", "messages": [], "tools": [openai.pydantic_function_tool(Invoice)]}
-    state = {"parsed": chat.parse(**request, response_format=Invoice), "bare": chat.parse(**request)}
+    state = {
+        "parsed": chat.parse(**request, response_format=Invoice),
+        "bare": chat.parse(**request),
+    }
     with chat.stream(**request, response_format=Invoice) as stream:
         state |= {"events": list(stream), "final": stream.get_final_completion()}
 

@@ -75,7 +75,9 @@ def test_a_zone_with_a_stored_form_keeps_its_class(store, path):
 
 @pytest.mark.parametrize("zone", KEPT, ids=lambda zone: type(zone).__name__)
 def test_it_keeps_its_rules_too(zone, store):
-    store.run("r").save({"zone": zone, "time": JUNE.replace(tzinfo=zone), "day": dt.time(tzinfo=zone)})
+    store.run("r").save(
+        {"zone": zone, "time": JUNE.replace(tzinfo=zone), "day": dt.time(tzinfo=zone)}
+    )
     back = store.run("r").restore()
     assert back["day"].utcoffset() == dt.time(tzinfo=zone).utcoffset()
     for restored in (back["zone"], back["time"].tzinfo):
