@@ -56,10 +56,12 @@ def data_for(hint, choice=0, depth=3):
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hasattr(hint, "__value__"):
         return data_for(hint.__value__, choice, depth)
-    if isinstance(hint, typing.TypeVar) and hint.__bound__:
-        return data_for(hint.__bound__, choice, depth)
+    if isinstance(hint, typing.TypeVar):
+        return data_for(getattr(hint, "__default__", None), choice, depth)
     if dataclasses.is_dataclass(origin):
-        return data_for(origin, choice, depth)
+        given = dict(zip(origin.__parameters__, arguments, strict=True))
+        fields = _hints(origin).items()
+        return {name: data_for(given.get(f, f), choice, depth - 1) for name, f in fields}
     if origin in (typing.Literal, typing_extensions.Literal):
         return arguments[choice % len(arguments)]
     if origin in (typing.Union, types.UnionType):

@@ -17,9 +17,9 @@ def lower_index(pandas: Any, index: Any) -> tuple[list[dict[Any, Any]], list[Any
         details = ["multi", names, length, index.sortorder]
     else:
         levels = [column_of(pandas, index)]
-        details = ["flat", names, length, _frequency(pandas, index)]
-        if details[3]:
-            _check_frequency(pandas, index, details[3])
+        if frequency := _frequency(pandas, index):
+            _check_frequency(pandas, index, frequency)
+        details = ["flat", names, length, frequency]
     keys = ["index" if name is None else name for name in names]
     return [{key: level} for key, level in zip(keys, levels, strict=True)], details
 
@@ -28,7 +28,7 @@ def level_count(details: list[Any]) -> int:
     return 0 if details[0] == "range" else len(expect(list, details[1]))
 
 
-def build_index(pandas: Any, levels: list[dict[Any, Any]], details: list[Any]) -> Any:
+def build_index(pandas: Any, levels: list[Any], details: list[Any]) -> Any:
     """Without the levels that a contract dropped. If none is left, the rows are numbered."""
     kind, names, length, more = details
     if kind == "range":
@@ -53,6 +53,7 @@ def build_index(pandas: Any, levels: list[dict[Any, Any]], details: list[Any]) -
 
 def lower_labels(pandas: Any, labels: Any) -> tuple[list[tuple[Any, ...]], list[Any]]:
     """Each column's path, and the details. These hold no label, since a contract may drop one."""
+    details: list[Any]
     if isinstance(labels, pandas.MultiIndex):
         paths = list(labels)
         lists_nan = [bool(level.hasnans) for level in labels.levels]
