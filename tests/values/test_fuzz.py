@@ -12,6 +12,7 @@ from casstore._values.plain import to_plain
 from casstore._values.tree import Tagged, read_tree
 from tests.chain.fuzzing import ODD_VALUES, fuzz, mutated
 
+from . import pandas_samples, test_attrs, test_exceptions, test_generics, test_zones
 from .samples import SAMPLES
 
 HUGE = Tagged(Tag.RANGE, [0, 1 << 60, 1])
@@ -39,10 +40,28 @@ def read_every_way(encoded):
             read(encoded)
 
 
-def test_fuzzed_values_give_a_value_or_an_error():
+def standard_values():
     kinds = [kind if type(kind) is list else [kind] for kind in SAMPLES.values()]
-    values = [value for kind in kinds for value in kind]
-    trees = [read_tree(encode_in_memory(value)) for value in (*values, casstore.Secret(1))]
+    return [*(value for kind in kinds for value in kind), casstore.Secret(1)]
+
+
+def library_values():
+    return [
+        *pandas_samples.SAMPLES[5:],
+        *test_generics.exact(),
+        *test_zones.KEPT,
+        *(test_zones.JUNE.replace(tzinfo=zone) for zone in test_zones.KEPT),
+        *(test_attrs.Order(1), test_attrs.OldKey("a"), test_attrs.Failure(1)),
+        *(OSError(2, "x", "f"), ExceptionGroup("g", [KeyError()])),
+        test_exceptions.raised(test_exceptions.Person, age=-1, name="x"),
+        *test_exceptions.sdk_errors("openai"),
+    ]
+
+
+@pytest.mark.filterwarnings("ignore")  # pandas warns of odd data
+@pytest.mark.parametrize(("values", "count"), [(standard_values, 10_000), (library_values, 2000)])
+def test_fuzzed_values_give_a_value_or_an_error(values, count):
+    trees = [read_tree(encode_in_memory(value)) for value in values()]
     nodes = [tree for tree in trees if type(tree) is Tagged]
     odd = [*ODD_VALUES, *[HUGE] * 10, array("<f8", [1 << 40, 0]), *nodes[::4]]
 
@@ -57,7 +76,7 @@ def test_fuzzed_values_give_a_value_or_an_error():
             encoded = spoilt
         read_every_way(encoded)
 
-    fuzz(case, 10_000)
+    fuzz(case, count)
 
 
 @pytest.mark.parametrize(
