@@ -55,7 +55,12 @@ def _time_lowering(cls: type) -> Lower:
                 standard[key] = zone
                 return Tagged(tag, take_apart(value))
             others[key] = zone, _recipe(zone)
-        offset, name = value.utcoffset(), None
+        try:
+            offset, name = value.utcoffset(), None
+        except NotImplementedError:
+            raise Refusal(
+                f"is in a {type(zone).__qualname__}, a time zone with no offset"
+            ) from None
         with suppress(NotImplementedError):
             name = value.tzname()
         return Tagged(Tag.ZONED_TIME, [value.replace(tzinfo=None), offset, name, others[key][1]])
