@@ -11,7 +11,17 @@ import ormsgpack
 from .._errors import MissingKey, Unserializable
 from .._format.framing import parsing
 from .._format.tags import RAW_TAGS, Tag
-from . import arrays, classes, exception_state, http_messages, models, objects, standard
+from . import (
+    arrays,
+    classes,
+    exception_state,
+    http_messages,
+    models,
+    objects,
+    pandas,
+    standard,
+    zones,
+)
 from .collector import without_collections
 from .hints import show
 from .naming import found_classes
@@ -22,14 +32,17 @@ Builders = Mapping[int, Callable[[Any], Any]]
 
 BUILDERS: Builders = {
     tag: build
-    for module in (standard, classes, objects, models, arrays, exception_state, http_messages)
+    for module in (
+        *(standard, zones, classes, objects, models),
+        *(arrays, pandas, exception_state, http_messages),
+    )
     for tag, build in module.BUILDERS.items()
 }
 
 _PAYLOAD_TYPES: dict[int, type] = {
     **dict.fromkeys(BUILDERS.keys() - RAW_TAGS, list),
     **dict.fromkeys((Tag.ORDERED_DICT, Tag.COUNTER, Tag.USER_DICT, Tag.NAMESPACE), dict),
-    **dict.fromkeys((Tag.DECIMAL, Tag.ZONE_INFO), str),
+    **dict.fromkeys((Tag.DECIMAL, Tag.ZONE_INFO, Tag.LANGCHAIN_TEXT), str),
     Tag.PYDANTIC_TIMEZONE: int,
 }
 

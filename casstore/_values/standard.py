@@ -38,6 +38,7 @@ _TEXTUAL = {
     "collections": ("UserString",),
     "pydantic": ("AnyUrl", "AnyHttpUrl", "HttpUrl", "FileUrl"),
 }
+_LANGCHAIN_TEXT = ("langchain_core.messages.base", "TextAccessor")  # the type of `message.text`
 _PYDANTIC_SECRETS = ("SecretStr", "SecretBytes")
 
 
@@ -67,7 +68,7 @@ def _lower_zone(zone: zoneinfo.ZoneInfo) -> str:
     return zone.key
 
 
-def _build_zone(key: str) -> zoneinfo.ZoneInfo:
+def build_zone_info(key: str) -> zoneinfo.ZoneInfo:
     try:
         return zoneinfo.ZoneInfo(key)
     except (zoneinfo.ZoneInfoNotFoundError, OSError):
@@ -107,8 +108,13 @@ def _build_textual(payload: list[Any]) -> Any:
 
 
 def library_class(module: str, name: str) -> Any:
+    return getattr(library_module(module), name)
+
+
+def library_module(module: str) -> Any:
+    """Its name must come from casstore's code, never from stored bytes."""
     try:
-        return getattr(importlib.import_module(module), name)
+        return importlib.import_module(module)
     except ImportError:
         raise Unserializable(f"the stored value needs the package {module}") from None
 
@@ -129,7 +135,7 @@ def _with_fold(cls: Callable[..., Any]) -> Callable[[list[Any]], Any]:
 _DATE = ("year", "month", "day")
 _TIME = ("hour", "minute", "second", "microsecond", "tzinfo", "fold")
 
-_CONVERSIONS: dict[type, tuple[Tag, Callable[[Any], Any], Callable[[Any], Any]]] = {
+CONVERSIONS: dict[type, tuple[Tag, Callable[[Any], Any], Callable[[Any], Any]]] = {
     int: (
         Tag.BIG_INT,
         lambda number: number.to_bytes(number.bit_length() // 8 + 1, signed=True),
@@ -160,7 +166,7 @@ _CONVERSIONS: dict[type, tuple[Tag, Callable[[Any], Any], Callable[[Any], Any]]]
         lambda zone: list(zone.__getinitargs__()),
         _spread(datetime.timezone),
     ),
-    zoneinfo.ZoneInfo: (Tag.ZONE_INFO, _lower_zone, _build_zone),
+    zoneinfo.ZoneInfo: (Tag.ZONE_INFO, _lower_zone, build_zone_info),
     collections.OrderedDict: (
         Tag.ORDERED_DICT,
         lambda value: dict(value.items()),
@@ -181,22 +187,25 @@ _CONVERSIONS: dict[type, tuple[Tag, Callable[[Any], Any], Callable[[Any], Any]]]
 }
 
 BUILDERS: dict[int, Callable[[Any], Any]] = {
-    **{tag: build for tag, _, build in _CONVERSIONS.values()},
+    **{tag: build for tag, _, build in CONVERSIONS.values()},
     Tag.SURROGATE_TEXT: from_utf8,
     Tag.MAP: lambda flat: dict(zip(flat[::2], flat[1::2], strict=True)),
     Tag.TEXTUAL: _build_textual,
+    Tag.LANGCHAIN_TEXT: lambda text: library_class(*_LANGCHAIN_TEXT)(text),
     Tag.PYDANTIC_TIMEZONE: lambda seconds: library_class("pydantic_core", "TzInfo")(seconds),
 }
 
 
 def standard_lowering(cls: type) -> Callable[[Any], Tagged] | None:
-    if conversion := _CONVERSIONS.get(cls):
+    if conversion := CONVERSIONS.get(cls):
         tag, take_apart, _ = conversion
         return lambda value: Tagged(tag, take_apart(value))
     package, name = str(cls.__module__).partition(".")[0], cls.__name__
     if name in _TEXTUAL.get(package, ()):
         spell = _url_text if package == "pydantic" else str
         return lambda value: Tagged(Tag.TEXTUAL, [package, name, spell(value)])
+    if (cls.__module__, name) == _LANGCHAIN_TEXT:
+        return lambda text: Tagged(Tag.LANGCHAIN_TEXT, str(text))
     if package == "pydantic" and name in _PYDANTIC_SECRETS:
         return lambda value: Tagged(Tag.SECRET, [name, value.get_secret_value()])
     # The first releases of pydantic 2 have this class, but give no way to make one.
