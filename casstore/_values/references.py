@@ -14,6 +14,7 @@ from .tree import Tagged
 _SENTINEL_MEMBERS = {
     *("__new__", "__init__", "__bool__", "__repr__", "__str__", "__eq__", "__ne__", "__hash__"),
     *("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__dict__", "__weakref__"),
+    *("__get_pydantic_core_schema__", "__get_pydantic_json_schema__"),
 }
 
 
@@ -44,4 +45,6 @@ def is_sentinel(value: Any) -> bool:
         if callable(member) or hasattr(type(member), "__get__") or not name.startswith("_")
     }
     is_marked = bool(methods & {"__bool__", "__repr__"})
-    return is_marked and methods <= _SENTINEL_MEMBERS and not held_attributes(value)
+    if not (is_marked and methods <= _SENTINEL_MEMBERS):
+        return False
+    return held_attributes(value).keys() <= {"__module__"}  # which SDKs set on what they export

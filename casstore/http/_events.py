@@ -38,7 +38,9 @@ def parse_event(block: bytes) -> Event:
 def style_of_events(blocks: list[bytes]) -> int:
     for block in blocks:
         if "json" in (event := parse_event(block)):
-            return style_of(event["json"], block.partition(b"data:")[2].strip()) or 0
+            return (
+                style_of(event["json"], block.partition(b"data:")[2].strip(), b"".join(blocks)) or 0
+            )
     return 0
 
 

@@ -63,7 +63,7 @@ def _parsed(content: bytes, guard: Guard) -> dict[str, Any] | None:
     with suppress(ValueError, RecursionError, Unserializable):
         text, value = content.rstrip(), json.loads(content)
         encode_in_memory({"json": value})  # which refuses one that nests too deeply to store
-        style = style_of(value, text)
+        style = style_of(value, text, text)
         if style is not None or guard.contract._encoded:
             end = content[len(text) :]
             return {"json": value, "style": style or 0} | ({"end": end} if end else {})

@@ -13,8 +13,11 @@ _STYLES: list[dict[str, Any]] = [
 ]
 
 
-def style_of(value: Any, text: bytes) -> int | None:
-    return next((style for style in range(len(_STYLES)) if spelled(value, style) == text), None)
+def style_of(value: Any, text: bytes, whole: bytes) -> int | None:
+    """`text` is part of `whole`, and may by chance hold no letter that would be escaped."""
+    is_escaped = whole.isascii() and b"\x7f" not in whole
+    styles = (n for n, style in enumerate(_STYLES) if style["ensure_ascii"] == is_escaped)
+    return next((style for style in styles if spelled(value, style) == text), None)
 
 
 def spelled(value: Any, style: int) -> bytes:

@@ -1,9 +1,12 @@
 """What the first release recorded still replays, although identity has changed since."""
 
+import dataclasses
 import gzip
 import hashlib
 
 import pytest
+
+import casstore
 
 from .format1 import opened
 from .recordings1 import STORED, jobs
@@ -52,4 +55,27 @@ def test_the_frozen_file_is_the_one_that_the_release_wrote():
 def test_no_call_is_repeated(resume, job, options, wanted):
     for _ in range(2):
         assert resume(job, **options) == wanted
+    assert jobs.called == []
+
+
+def test_an_outage_that_the_job_gave_up_on_heals(resume):
+    for _ in range(2):
+        assert resume(jobs.outage, is_down=False) == ["down 1", "up 1"]
+    assert jobs.called == ["down"]
+
+
+def test_no_call_is_repeated_after_the_code_gains_defaults_and_keys(resume, monkeypatch):
+    def chat(messages, temperature=1.0):
+        return jobs.live("chat")
+
+    def pay(invoice, money, note=""):
+        return jobs.live("pay")
+
+    invoice = dataclasses.make_dataclass("Invoice", ["number", ("year", int, 2026)], frozen=True)
+    invoice.__module__ = jobs.__name__
+    monkeypatch.setattr(jobs, "Invoice", invoice)
+    monkeypatch.setattr(jobs, "chat", casstore.tool(key=lambda messages: len(messages))(chat))
+    monkeypatch.setattr(jobs, "pay", casstore.effect(id=lambda invoice: invoice)(pay))
+    assert resume(jobs.identities) == IDENTITIES
+    assert resume(jobs.settled) == "pay 1"
     assert jobs.called == []

@@ -192,8 +192,8 @@ def test_classes_and_sentinels_count_by_name(record, tally):
     arguments = [Page, Document, list[Page], openai.NOT_GIVEN, openai.omit, anthropic.NOT_GIVEN]
     for order in (arguments, arguments[::-1]):
         with record():
-            answers = {repr(argument): asker(tally)(argument) for argument in order}
-        assert [answers[repr(a)] for a in arguments] == [f"answer {n}" for n in range(1, 7)]
+            answers = {id(argument): asker(tally)(argument) for argument in order}
+        assert [answers[id(a)] for a in arguments] == [f"answer {n}" for n in range(1, 7)]
 
 
 def client_class(**options):
