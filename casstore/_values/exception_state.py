@@ -93,7 +93,7 @@ def _take_blank(cls: Any, state: dict[str, Any]) -> Any:
     if issubclass(cls, BaseExceptionGroup):
         given = [state.pop(name) for name in _GROUP] if _GROUP.keys() <= state.keys() else args
         # A group cannot be empty, but a contract may have dropped its members.
-        is_full = len(given) == 2 and given[1]
+        is_full = len(given) == 2 and type(given[1]) in (list, tuple) and given[1]
         error = base.__new__(cls, *(given if is_full else ("", [Exception("(dropped)")])))
         _ARGS.__set__(error, args)
         return error
