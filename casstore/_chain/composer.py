@@ -183,7 +183,9 @@ class Composer:
         tail = self.tail
         if tail.is_full:
             live = [field for field in self._fields.values() if type(field) is Located]
-            self._closed.append(tail.close([*live, *self._shelf], sink, self._level))
+            # The largest come first, so that a conversation's many pieces are joined into one.
+            live += sorted(self._shelf, key=lambda field: -len(field.value or b""))
+            self._closed.append(tail.close(live, sink, self._level))
             tail = self.tail = Tail(tail.position, tail.last)
             self._unread = []  # their pieces name the closed segment's records
         return Placer(len(tail.records), sink, self._shelf, self._fields, starts_run=not tail.last)

@@ -102,8 +102,11 @@ class _Search:
         old, skip = field.value, len(field.line[1])
         if old is None:
             return []
-        # The newest candidates come first, and they tend to sit at the value's end.
-        for index in reversed(range(len(self.ranges))):
+        # The newest candidates come first, and they tend to sit at the value's end. But a large one
+        # must not be spent on a short range that happens to repeat a bit of it.
+        indexes = reversed(range(len(self.ranges)))
+        fits = [end - start >= len(old) // 2 for start, end in self.ranges]
+        for index in sorted(indexes, key=fits.__getitem__, reverse=True):
             start, end = self.ranges[index]
             match = self._within(old, skip, start, end)
             found = [match] if match else []

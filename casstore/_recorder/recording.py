@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import partial
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast, overload
+from typing import Any, ParamSpec, Self, TypeVar, cast, overload
 
 from .._chain.notes import Note
 from .._chain.writer import Written
@@ -26,14 +26,6 @@ T = TypeVar("T")
 R = TypeVar("R")
 State = TypeVar("State", bound=Mapping[str, Any])
 
-if TYPE_CHECKING:
-    import typing_extensions
-
-    # A dict literal is a plain dict, unless the result is assigned to a declared TypedDict.
-    Declared = typing_extensions.TypeVar(
-        "Declared", bound=Mapping[str, Any], default=dict[str, Any]
-    )
-
 
 class Recording(Run):
     """A run whose calls are logged while its `with` block lasts. Get one from `Store.record`."""
@@ -45,7 +37,9 @@ class Recording(Run):
         self._outer: Scope | None = None
 
     @overload
-    def resume(self, default: dict[str, Any] | None = None) -> "Declared": ...
+    def resume(self, default: None = None) -> dict[str, Any]: ...
+    @overload
+    def resume(self, default: dict[str, Any]) -> Any: ...  # it may be a TypedDict's literal
     @overload
     def resume(self, default: State) -> State: ...
     def resume(self, default: Mapping[str, Any] | None = None) -> Mapping[str, Any]:

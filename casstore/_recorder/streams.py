@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from .._chain.notes import Note
@@ -32,7 +33,7 @@ def kind_of_stream(value: object) -> StreamKind | None:
     """A file is an iterator too, but its caller wants a handle."""
     if not isinstance(value, Iterator | AsyncIterator) or isinstance(value, io.IOBase):
         return None
-    if encoded_argument(value) is not None:
+    if not isinstance(value, GeneratorType | AsyncGeneratorType) and encoded_argument(value):
         return None
     return "sync" if isinstance(value, Iterator) else "async"
 

@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from urllib.parse import quote, unquote, unquote_plus
 
 Pairs = Iterable[tuple[str, str]]
@@ -71,7 +72,7 @@ def masked(data: bytes, credentials: Iterable[str]) -> bytes:
     """Each credential becomes as many asterisks, also where a URL or JSON has escaped it."""
     for credential in credentials:
         plain = credential.encode("utf-8", "surrogatepass")
-        for form in (plain, quote(plain, safe="").encode(), plain.replace(b"/", b"\\/")):
+        for form in {plain, quote(plain, safe="").encode(), plain.replace(b"/", b"\\/")}:
             data = data.replace(form, b"*" * len(form))
     return data
 
@@ -102,6 +103,7 @@ def _password(userinfo: str) -> list[str]:
     return [password or user]
 
 
+@lru_cache(maxsize=1024)
 def _is_secret_header(name: str) -> bool:
     name = _letters(name)
     return bool(_SECRET_HEADER.search(name)) and not _PUBLIC_HEADER.search(name)
