@@ -11,6 +11,7 @@ from ._errors import (
     MissingKey,
     NotApplied,
     NotFound,
+    Outdated,
     ReplayMiss,
     ReplayWarning,
     RunLocked,
@@ -18,7 +19,7 @@ from ._errors import (
     Unserializable,
 )
 from ._recorder.decorators import effect, idempotency_key, restartable, tool
-from ._recorder.recording import Recording
+from ._recording import Recording
 from ._reports import Change, CopyReport, Damage, GcReport, RunInfo, Snapshot, Stats, VerifyReport
 from ._run import Run
 from ._secrets.contract import Contract
@@ -47,6 +48,7 @@ __all__ = [
     "MissingKey",
     "NotApplied",
     "NotFound",
+    "Outdated",
     "Recording",
     "ReplayMiss",
     "ReplayWarning",

@@ -20,6 +20,10 @@ class AlreadyExists(Error):
     """The name is taken by something that the operation would overwrite."""
 
 
+class Outdated(Error):
+    """`if_step` names a step that is not the run's latest."""
+
+
 class Unserializable(Error):
     """A value cannot be stored, or rebuilt, exactly."""
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ._engine import Engine
 from ._errors import InvalidInput, StorageError
+from ._guard import Guard
 from ._secrets.contract import Contract
-from ._secrets.guard import Guard
 from ._secrets.keys import KeyProvider, Keyring, key_provider
 from ._secrets.sealing import Sealer
 from .backends import Backend

@@ -1,32 +1,53 @@
 """The public handle on one run."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from . import _snapshots
-from ._chain.notes import Note
-from ._chain.writer import Append, Written
 from ._engine import Engine
-from ._errors import Corrupt, InvalidInput, Unserializable
+from ._errors import Corrupt, NotFound
 from ._format import heads, positions
 from ._limits import check_name
-from ._maintenance.lifecycle import fork_run
+from ._log.operations import Draft, Receipt, Write
+from ._maintenance.fork import fork_run
+from ._recorder.session import Boundary, Session
 from ._reports import Change, Snapshot, moment
-from ._values.secret import Secret
+from ._steps import (
+    Label,
+    Raced,
+    expecting,
+    field_names,
+    state_draft,
+    update_draft,
+    with_whole_lists,
+)
 from ._values.tree import path_text
 
-Label = str | Secret[str] | None
+Lists = Mapping[str, Sequence[Any]]
+
+
+class _Step(NamedTuple):
+    """A captured step that is not committed yet."""
+
+    writes: list[Write]  # empty in a replay, which writes nothing
+    label: Label
+    holder: Session | None
+    items: Mapping[str, list[Any]]  # for the lists that are read, extended and stored whole
 
 
 class Run:
     """A named chain of steps. Get one from `Store.run`; it exists from its first write."""
 
-    def __init__(self, engine: Engine, name: str) -> None:
+    def __init__(self, engine: Engine, name: str, sessions: dict[bytes, Session]) -> None:
         check_name(name, "run name")
         self._engine = engine
+        self._guard = engine.guard.in_run(name)
         self._key = heads.run_key(name)
         self._name = name
+        self._new_head = heads.Head(name)
+        self._sessions = sessions
 
     @property
     def name(self) -> str:
@@ -34,32 +55,51 @@ class Run:
 
     def save(self, state: Mapping[str, Any], *, label: Label = None) -> Snapshot:
         """Store `state` as the next step. It is durable on return."""
-        return self._capture(state, label, merge=False)()
+        return self._commit(self._capture(state, label))
 
-    def update(self, fields: Mapping[str, Any], *, label: Label = None) -> Snapshot:
-        """Store a step that is the latest one with these top-level fields set."""
-        return self._capture(fields, label, merge=True)()
+    def update(
+        self,
+        fields: Mapping[str, Any] | None = None,
+        *,
+        append: Lists | None = None,
+        remove: Iterable[str] = (),
+        if_step: int | None = None,
+        label: Label = None,
+    ) -> Snapshot:
+        """Store a step that is the latest one with some top-level fields changed.
+
+        `fields` are set, the lists in `append` are extended or made, and `remove` names fields to
+        take away. With `if_step`, `Outdated` is raised unless that step is the latest.
+        """
+        return self._commit(self._capture_update(fields, append, remove, if_step, label))
+
+    def latest(self) -> Snapshot | None:
+        """The last step, or None if there is none."""
+        with suppress(NotFound):
+            step = self._engine.log.view(self._key).step(-1)
+            return _snapshots.snapshot_of(step, self._guard.unseal)
+        return None
 
     def restore(
         self, step: int | None = None, *, fields: Iterable[str] | None = None
     ) -> dict[str, Any]:
         """A step's state, or the latest, as fresh objects. Negative steps count from the end."""
-        names = None if fields is None else _field_names(fields)
-        reader = self._engine.reader(self._key)
+        names = None if fields is None else field_names(fields, "fields")
+        view = self._engine.log.view(self._key)
         try:
-            manifest, values = reader.load_step(_snapshots.check_step(step), names)
+            manifest, values = view.load_step(_snapshots.check_step(step), names)
         except Corrupt:
-            self._engine.forget(self._key)
+            self._engine.log.forget(self._key)
             raise
-        return self._engine.guard.open(reader.head, manifest, values)
+        return self._guard.open(view.head, manifest, values)
 
     def history(self) -> Iterator[Snapshot]:
         """The steps that are kept, oldest first."""
-        reader = self._engine.reader(self._key)
-        if reader.find_head() is not None:
-            for manifest in reader.scan(0, reader.head.latest):
+        view = self._engine.log.view(self._key)
+        if view.find_head() is not None:
+            for manifest in view.scan(0, view.head.latest):
                 if manifest.is_step:
-                    yield _snapshots.snapshot_of(manifest, self._engine.guard.unseal)
+                    yield _snapshots.snapshot_of(manifest, self._guard.unseal)
 
     def diff(self, old: int, new: int, *, reveal: bool = False) -> list[Change]:
         """What changed from one step to another. Sealed values are masked unless revealed."""
@@ -71,7 +111,7 @@ class Run:
 
     def fork(self, name: str, *, at: int | None = None) -> "Run":
         """A new run with this one's history up to step `at`, or up to the latest."""
-        fork = Run(self._engine, name)
+        fork = Run(self._engine, name, self._sessions)
         fork_run(self._engine, self._key, name, _snapshots.check_step(at))
         return fork
 
@@ -79,13 +119,29 @@ class Run:
         self, state: Mapping[str, Any], *, label: Label = None
     ) -> Coroutine[Any, Any, Snapshot]:
         """Like `save`. The state is captured by this call, before anything is awaited."""
-        return self._later(state, label, merge=False)
+        try:
+            return self._acommit(self._capture(state, label))
+        except Exception as error:
+            return _raising(error)
 
     def aupdate(
-        self, fields: Mapping[str, Any], *, label: Label = None
+        self,
+        fields: Mapping[str, Any] | None = None,
+        *,
+        append: Lists | None = None,
+        remove: Iterable[str] = (),
+        if_step: int | None = None,
+        label: Label = None,
     ) -> Coroutine[Any, Any, Snapshot]:
-        """Like `update`. The fields are captured by this call, before anything is awaited."""
-        return self._later(fields, label, merge=True)
+        """Like `update`. The changes are captured by this call, before anything is awaited."""
+        try:
+            return self._acommit(self._capture_update(fields, append, remove, if_step, label))
+        except Exception as error:
+            return _raising(error)
+
+    async def alatest(self) -> Snapshot | None:
+        """Like `latest`, off the event loop."""
+        return await asyncio.to_thread(self.latest)
 
     async def arestore(
         self, step: int | None = None, *, fields: Iterable[str] | None = None
@@ -93,54 +149,65 @@ class Run:
         """Like `restore`, off the event loop."""
         return await asyncio.to_thread(self.restore, step, fields=fields)
 
-    def _later(
-        self, state: Mapping[str, Any], label: Label, *, merge: bool
-    ) -> Coroutine[Any, Any, Snapshot]:
-        try:
-            commit = self._capture(state, label, merge=merge)
-        except Exception as error:
-            return _raising(error)
-        return self._engine.in_order(self._key, commit)
+    def _holder(self) -> Session | None:
+        """The recording of this run, if one is under way through this store."""
+        return self._sessions.get(self._key)
 
-    def _capture(
-        self, state: Mapping[str, Any], label: Label, *, merge: bool
-    ) -> Callable[[], Snapshot]:
-        """Encode the state now, and return what commits it."""
-        if type(state) is not dict:
-            raise Unserializable(
-                f"a state must be a dict with str keys, not {type(state).__name__}"
-            )
-        note: Note = {}
-        if label is not None:
-            text = label.get_secret_value() if hasattr(label, "get_secret_value") else label
-            check_name(text, "label", allow_empty=True)
-            note["label"] = label
-        write = self._prepare(state, note, merge)
+    def _capture(self, state: object, label: Label) -> _Step:
+        holder = self._holder()
+        boundary = holder.boundary(merge=False) if holder else None
+        draft = state_draft(self._guard, state, label)
+        return _Step(self._writes(draft, holder, boundary), label, holder, {})
 
-        def commit() -> Snapshot:
-            position, step_id, time, parent = write()
-            step = positions.step_at(position)
-            return Snapshot(step, step_id.hex(), moment(time), label, parent.hex() or None)
+    def _capture_update(
+        self, fields: object, append: object, remove: Iterable[str], step: int | None, label: Label
+    ) -> _Step:
+        holder = self._holder()
+        boundary = holder.boundary(merge=True) if holder else None
+        expect = [] if step is None else [expecting(step, self._name)]
+        draft, items = update_draft(self._guard, fields, append, remove, label)
+        if writes := self._writes(draft, holder, boundary):
+            writes[0] = writes[0]._replace(expect=[*writes[0].expect, *expect])
+        return _Step(writes, label, holder, items)
 
-        return commit
+    def _writes(
+        self, draft: Draft, holder: Session | None, boundary: Boundary | None
+    ) -> list[Write]:
+        if holder and boundary:
+            return holder.snapshot_writes(draft, boundary)
+        return [Write(self._key, [draft], self._new_head)]
 
-    def _prepare(self, state: dict[str, Any], note: Note, merge: bool) -> Callable[[], Written]:
-        engine = self._engine
-        if prepare := engine.recorded.get(self._key):
-            return prepare(state, note, merge)
-        draft = engine.guard.draft(state, note, is_step=True, merge=merge)
-        append = Append(self._key, engine.editor(self._key, self._name, heads.SNAPSHOTS), [draft])
-        return lambda: engine.writer.write(append)[0]
+    def _commit(self, step: _Step) -> Snapshot:
+        while step.writes:
+            with suppress(Raced):
+                return self._snapshot(step, self._engine.log.append(*self._completed(step)))
+        return self._snapshot(step, None)
+
+    async def _acommit(self, step: _Step) -> Snapshot:
+        while step.writes:
+            with suppress(Raced):
+                return self._snapshot(step, await self._engine.log.aappend(*self._completed(step)))
+        return self._snapshot(step, None)
+
+    def _completed(self, step: _Step) -> list[Write]:
+        if not step.items:
+            return step.writes
+        first, *others = step.writes
+        return [with_whole_lists(self._engine, self._guard, first, step.items), *others]
+
+    def _snapshot(self, step: _Step, receipt: Receipt | None) -> Snapshot:
+        if receipt is None:
+            assert step.holder is not None
+            position, step_id, time, parent = step.holder.pretend_step()
+        else:
+            position, step_id, time, parent = receipt.written[-1]
+            if step.holder:
+                step.holder.committed(step.writes[0], receipt)
+        number = positions.step_at(position)
+        return Snapshot(number, step_id.hex(), moment(time), step.label, parent.hex() or None)
 
     def __repr__(self) -> str:
         return f"<casstore.Run {self._name!r}>"
-
-
-def _field_names(fields: Iterable[str]) -> list[str]:
-    names = list(fields) if isinstance(fields, Iterable) and not isinstance(fields, str) else None
-    if names is None or any(type(name) is not str for name in names):
-        raise InvalidInput("fields must be a list of top-level field names")
-    return names
 
 
 async def _raising(error: Exception) -> Snapshot:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ._chain.segment import Manifest
 from ._engine import Engine
 from ._errors import InvalidInput, MissingKey, Unserializable
 from ._format.framing import parsing
+from ._log.segment import Manifest
 from ._reports import Snapshot, moment
 from ._values.decode import decode
 from ._values.diff import ABSENT, differences
@@ -52,10 +52,10 @@ def step_trees(
     engine: Engine, key: bytes, step: int, *, reveal: bool, fields: list[str] | None = None
 ) -> tuple[Manifest, dict[str, Any]]:
     """A step's fields without the user's classes."""
-    reader = engine.reader(key)
-    manifest, values = reader.load_step(step, fields)
+    view = engine.log.view(key)
+    manifest, values = view.load_step(step, fields)
     for name, data in values.items():
-        engine.guard.check(reader.head, manifest, name, data)
+        engine.guard.check(view.head, manifest, name, data)
     unseal = unsealer(engine, reveal)
     return manifest, {name: read_tree(data, unseal) for name, data in values.items()}
 
@@ -63,8 +63,8 @@ def step_trees(
 def step_differences(
     engine: Engine, key: bytes, steps: tuple[int, int], *, reveal: bool
 ) -> Iterator[tuple[Path, Any, Any]]:
-    reader = engine.reader(key)
-    old, new = map(reader.step, steps)
+    view = engine.log.view(key)
+    old, new = map(view.step, steps)
     same = {field.line for field in old.fields.values()} & {f.line for f in new.fields.values()}
     before, after = (
         step_trees(engine, key, side.step, reveal=reveal, fields=_names_outside(side, same))[1]

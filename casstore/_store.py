@@ -5,19 +5,20 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
-from ._chain.writer import now
 from ._engine import Engine
 from ._errors import InvalidInput
+from ._format.heads import run_key
 from ._limits import check_name
+from ._log.operations import Write, now
 from ._maintenance import listing
 from ._maintenance.archive import export_runs, import_file
 from ._maintenance.gc import collect
-from ._maintenance.lifecycle import delete_run
 from ._maintenance.retention import Duration, Policy
 from ._maintenance.transfer import copy_runs
 from ._maintenance.verify import verify_store
 from ._opening import Location, open_engine
-from ._recorder.recording import Recording
+from ._recorder.session import Session
+from ._recording import Recording
 from ._reports import CopyReport, GcReport, RunInfo, Stats, VerifyReport
 from ._run import Run
 from ._secrets.contract import Contract
@@ -47,25 +48,27 @@ class Store:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._sessions: dict[bytes, Session] = {}  # of the runs being recorded, by key
 
     def run(self, name: str) -> Run:
-        return Run(self._engine, name)
+        return Run(self._engine, name, self._sessions)
 
     def record(self, name: str, *, replay_only: bool = False) -> Recording:
         """Start or resume a run, for use with `with` or `async with`. It has one holder at a time.
 
         With `replay_only`, no function is really called and nothing is written.
         """
-        return Recording(self._engine, name, replay_only=replay_only)
+        return Recording(self._engine, name, self._sessions, replay_only=replay_only)
 
-    def runs(self) -> Iterator[RunInfo]:
-        """Every run, in order of name."""
-        return listing.list_runs(self._engine)
+    def runs(self, prefix: str = "") -> Iterator[RunInfo]:
+        """The runs whose names start with `prefix`, in order of name."""
+        check_name(prefix, "prefix", allow_empty=True)
+        return listing.list_runs(self._engine, prefix)
 
     def delete(self, name: str) -> None:
         """Remove a run. Its bytes are erased by the next `gc`."""
         check_name(name, "run name")
-        delete_run(self._engine, name)
+        self._engine.log.append(Write(run_key(name), deletes=True))
 
     def stats(self) -> Stats:
         return listing.stats(self._engine)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .._chain.reader import Reader
-from .._chain.segment import Manifest
 from .._engine import Engine
 from .._format.heads import SNAPSHOTS
+from .._kinds import kind_named
+from .._log.segment import Manifest
+from .._log.view import View
 from .._recorder.timeline import CallLine, StepLine, step_line, timeline
 from .._reports import moment
-from .._secrets.layouts.langgraph import channel_of
 from .._snapshots import unsealer
 from .._values.plain import to_plain
 from .._values.tree import read_tree
@@ -18,15 +18,15 @@ Entry = dict[str, Any]
 
 
 def log_entries(engine: Engine, key: bytes, *, reveal: bool) -> Iterator[Entry]:
-    reader = engine.reader(key)
-    head = reader.read_head()
+    view = engine.log.view(key)
+    head = view.read_head()
     if head.kind == SNAPSHOTS:
         lines = timeline(engine, key, reveal=reveal)
         return (_step(line) if isinstance(line, StepLine) else _call(line) for line in lines)
     # No later record of an adapter's changes an earlier entry, so these stream.
     return (
-        _checkpoint(found) if found.is_step else _writes(engine, reader, found, reveal)
-        for found in reader.scan(0, head.last)
+        _checkpoint(found) if found.is_step else _writes(engine, view, found, reveal)
+        for found in view.scan(0, head.last)
     )
 
 
@@ -51,12 +51,13 @@ def _checkpoint(manifest: Manifest) -> Entry:
     return _step(step_line(manifest, None)) | _belonging(manifest)
 
 
-def _writes(engine: Engine, reader: Reader, manifest: Manifest, reveal: bool) -> Entry:
+def _writes(engine: Engine, view: View, manifest: Manifest, reveal: bool) -> Entry:
     """What a LangGraph task added to a checkpoint. It can write to one channel several times."""
+    kind = kind_named(view.head.kind)
     note, unseal = manifest.note, unsealer(engine, reveal)
     writes = [
-        {"channel": channel_of(note, name), "value": to_plain(read_tree(data, unseal))}
-        for name, data in reader.load(manifest).items()
+        {"channel": kind.shown_name(note, name), "value": to_plain(read_tree(data, unseal))}
+        for name, data in view.load(manifest).items()
     ]
     entry = {"type": "writes", "time": moment(manifest.time), "task": str(note.get("path", ""))}
     return entry | _belonging(manifest) | {"writes": writes}

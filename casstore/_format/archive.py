@@ -1,6 +1,6 @@
 """The export file: a magic line, then items of a few byte strings, the last a hash of the rest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 from blake3 import blake3
@@ -31,11 +31,11 @@ class RunItem(NamedTuple):
 
 
 class ArchiveWriter:
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, features: Iterable[str] = ()) -> None:
         self._file = file
         self._hasher = blake3()
         self.size = file.write(MAGIC)
-        self._add(b"H", encode_header())
+        self._add(b"H", encode_header(features))
 
     def add_chunk(self, address: bytes, stored: bytes) -> None:
         self._add(b"C", address, stored)

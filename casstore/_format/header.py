@@ -1,5 +1,6 @@
 """The store's header: its format version and the features that it uses."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from .._errors import StorageError
@@ -12,8 +13,20 @@ Access = Literal["read", "write", "gc"]
 _ACCESS_ORDER: tuple[Access, ...] = ("read", "write", "gc")
 
 
-def encode_header() -> bytes:
-    return frame({"format": FORMAT_VERSION, "read": [], "write": [], "gc": []}, HEADER_KEY)
+# Each is needed to read. A run's head also lists those that the run uses.
+NEWER_VALUES = "values-2"  # the tags that are not in FORMAT_1_TAGS
+NEWER_CALLS = "calls-2"  # logged streams, awaitables and keys
+_KNOWN_FEATURES = {NEWER_VALUES, NEWER_CALLS}
+
+
+def encode_header(features: Iterable[str] = ()) -> bytes:
+    header = {"format": FORMAT_VERSION, "read": sorted(features), "write": [], "gc": []}
+    return frame(header, HEADER_KEY)
+
+
+def with_features(data: bytes, features: Iterable[str]) -> bytes:
+    header = unframe(data, HEADER_KEY, "the store's header")
+    return frame(header | {"read": sorted({*header["read"], *features})}, HEADER_KEY)
 
 
 def check_header(data: bytes, access: Access) -> None:
@@ -26,7 +39,9 @@ def check_header(data: bytes, access: Access) -> None:
                 " of this release; upgrade casstore"
             )
         needed = _ACCESS_ORDER[: _ACCESS_ORDER.index(access) + 1]
-        if unknown := [feature for level in needed for feature in header[level]]:
-            raise StorageError(
-                f"to {access} this store needs the newer features {unknown!r}; upgrade casstore"
-            )
+        check_features((name for level in needed for name in header[level]), f"{access} this store")
+
+
+def check_features(features: Iterable[str], purpose: str) -> None:
+    if unknown := [name for name in features if name not in _KNOWN_FEATURES]:
+        raise StorageError(f"to {purpose} needs the newer features {unknown!r}; upgrade casstore")

@@ -1,12 +1,14 @@
 """A run's head: the one mutable thing about it, replaced by compare-and-swap at every commit."""
 
 import os
+import random
 from typing import NamedTuple
 
 from blake3 import blake3
 
 from .._errors import Corrupt
 from .framing import frame, from_utf8, parsing, unframe, utf8
+from .header import check_features
 
 # Key spaces. Only runs are visible to users; the others are runs that casstore keeps for itself.
 RUNS = b"r"
@@ -48,9 +50,14 @@ class Head(NamedTuple):
     attempt: int = 0  # counts the holders; a holder writes only while this is its own number
     status: str = ""
     doubts: tuple[bytes, ...] = ()  # keys of the effects that this run has left open
+    features: tuple[str, ...] = ()  # those of the store's header that this run uses
 
 
 _TYPES = [str, *map(type, Head._field_defaults.values())]
+_DOUBTS = Head._fields.index("doubts")
+
+_nonces = random.Random()  # unlike os.urandom, it keeps the GIL
+os.register_at_fork(after_in_child=_nonces.seed)
 
 
 def new_head(name: str, kind: str = SNAPSHOTS) -> Head:
@@ -63,15 +70,21 @@ def new_epoch() -> bytes:
 
 def encode_head(key: bytes, head: Head) -> bytes:
     # The nonce makes each commit's head unique, so comparing heads detects every change.
-    return frame((os.urandom(8), utf8(head.name), *head[1:]), key)
+    fields = (_nonces.randbytes(8), utf8(head.name), *head[1:])
+    # Without features it is a head of the first release. With them, that release refuses it.
+    return frame(fields if head.features else fields[:-1], key)
 
 
 def decode_head(key: bytes, data: bytes) -> Head:
     what = f"the head of run {name_in_key(key)!r}"
     with parsing(what):
-        _nonce, name, *middle, doubts = unframe(data, key, what)
-        head = Head._make((from_utf8(name), *middle, tuple(doubts)))
-    if list(map(type, head)) != _TYPES or any(type(doubt) is not bytes for doubt in head.doubts):
+        _nonce, name, *fields = unframe(data, key, what)
+        features = fields[_DOUBTS] if fields[_DOUBTS:] else ()
+        check_features(features, f"use run {name_in_key(key)!r}")
+        doubts = tuple(fields[_DOUBTS - 1])
+        head = Head._make((from_utf8(name), *fields[: _DOUBTS - 1], doubts, tuple(features)))
+    is_typed = list(map(type, head)) == _TYPES and all(type(doubt) is bytes for doubt in doubts)
+    if not is_typed or fields[_DOUBTS + 1 :]:
         raise Corrupt(f"{what} is malformed")
     return head
 
@@ -82,6 +95,10 @@ def run_key(name: str) -> bytes:
     if len(encoded) > _KEY_NAME_BYTES:
         encoded = encoded[:_KEY_NAME_BYTES] + blake3(encoded).digest()
     return RUNS + encoded
+
+
+def run_prefix(prefix: str) -> bytes:
+    return RUNS + utf8(prefix)[:_KEY_NAME_BYTES]
 
 
 def alias_key(outside_id: str) -> bytes:

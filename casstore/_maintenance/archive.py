@@ -6,22 +6,25 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from .._chain.chunk_io import ChunkSink
 from .._engine import Engine
 from .._errors import AlreadyExists, Corrupt, InvalidInput, NotFound, StorageError
 from .._format import heads
 from .._format.archive import MAGIC, ArchiveWriter, ChunkItem, RunItem, read_archive
 from .._format.chunks import decode_chunk
 from .._format.heads import decode_head, encode_head
+from .._guard import Guard
+from .._kinds import kind_named
 from .._limits import check_name
+from .._log.chunk_io import ChunkSink
 from .._reports import CopyReport
 from .._secrets.contract import stored_contract
-from .._secrets.guard import Guard
-from .._secrets.layouts import layout_of
 from ..backends import Backend, Change, Conflict
 from ..backends._lmdb import LmdbBackend
 from ..backends._lmdb.directory import flush
-from .gathering import (
+from .fork import membership
+from .transfer import copy_runs, using_tmpdir
+from .verify import verify_store
+from .whole_run import (
     Tick,
     checked_chunks,
     chosen_keys,
@@ -29,9 +32,6 @@ from .gathering import (
     read_effects,
     whole_run,
 )
-from .lifecycle import membership
-from .transfer import copy_runs, using_tmpdir
-from .verify import verify_store
 
 _ATTEMPTS = 5
 _BATCH_RUNS = 1000
@@ -61,14 +61,16 @@ def _export(engine: Engine, path: Path, keys: list[bytes], tick: Tick) -> CopyRe
             written.add(address)
 
     def write_effect(key: bytes) -> None:
-        head, rows = whole_run(engine.reader(key), write_chunks)
+        head, rows = whole_run(engine.log.view(key), write_chunks)
         archive.add_run(key, encode_head(key, head), rows)
 
+    found = filter(None, (engine.log.view(key).find_head() for key in keys))
+    features = {name for head in found for name in head.features}
     runs, families = [], set()
-    with _new_file(path) as archive:
+    with _new_file(path, features) as archive:
         for key in keys:
             with suppress(NotFound):  # deleted meanwhile
-                head, rows = whole_run(engine.reader(key), write_chunks)
+                head, rows = whole_run(engine.log.view(key), write_chunks)
                 if may_have_effects(backend, key, head):
                     families.add(head.family)
                 archive.add_run(key, encode_head(key, head), rows)
@@ -79,7 +81,7 @@ def _export(engine: Engine, path: Path, keys: list[bytes], tick: Tick) -> CopyRe
 
 
 @contextmanager
-def _new_file(path: Path) -> Iterator[ArchiveWriter]:
+def _new_file(path: Path, features: Iterable[str]) -> Iterator[ArchiveWriter]:
     """The file appears whole or not at all, and replaces only an earlier export."""
     try:
         if path.exists() and not _is_replaceable(path):
@@ -88,7 +90,7 @@ def _new_file(path: Path) -> Iterator[ArchiveWriter]:
             new = Path(scratch, "export")
             new.touch(mode=0o600)
             with new.open("wb") as file:
-                archive = ArchiveWriter(file)
+                archive = ArchiveWriter(file, features)
                 yield archive
                 archive.finish()
             flush(new)
@@ -113,7 +115,7 @@ def import_file(engine: Engine, path: Path, tick: Tick = lambda: None) -> CopyRe
         closing(LmdbBackend(Path(scratch))) as backend,
     ):
         staged = Engine(backend, Guard(None, engine.guard.sealer))
-        staged.require("write")
+        staged.log.require("write")
         try:
             with path.open("rb") as file:
                 _unpack(read_archive(file), backend, tick)
@@ -164,7 +166,7 @@ def _unpack(items: Iterator[ChunkItem | RunItem], backend: Backend, tick: Tick) 
 
 def _checked_head(key: bytes, stored: bytes) -> heads.Head:
     head = decode_head(key, stored)
-    layout_of(head.kind)
+    kind_named(head.kind)
     numbers = [value for value in head if type(value) is int]
     try:
         stored_contract(head.contract)

@@ -3,29 +3,26 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import chain
 from typing import Any
 
 from blake3 import blake3
 
-from .._chain.reader import Reader, SequentialLoader, stored_heads
-from .._chain.rewrite import between_rewrites
-from .._chain.segment import Manifest
 from .._engine import Engine
 from .._errors import InvalidInput, NotFound
 from .._format import heads, positions
 from .._format.framing import parsing, utf8
-from .._format.heads import Head
+from .._guard import Guard
+from .._kinds import kind_named
+from .._kinds.kind import label_place
+from .._log.segment import Manifest
+from .._log.view import SequentialLoader, View, stored_heads
 from .._reports import AuditReport, Finding
 from .._secrets.contract import Contract
-from .._secrets.guard import Guard
-from .._secrets.layouts import label_place
-from .._secrets.layouts.langgraph import judged_values
 from .._secrets.patterns import Cursor
 from .._values.encode import encode_in_memory
 from .._values.tree import Tagged, children, contents, is_sealed, is_secret, key_text, read_tree
-from .gathering import Tick
+from .whole_run import Tick
 
 Spelled = tuple[str, ...]
 
@@ -44,13 +41,13 @@ def audit(
     rules = set(_rules_of(contract)) if contract else set()
     backend = engine.backend
     for key, _ in chain(stored_heads(backend, heads.RUNS), stored_heads(backend, heads.EFFECTS)):
-        reader = engine.reader(key)
+        view = engine.log.view(key)
         with suppress(NotFound):  # deleted meanwhile
-            head = reader.read_head()
+            head = view.read_head()
             guard = Guard(contract, None) if contract else engine.guard.under(head.contract)
             rules.update(_rules_of(guard.contract))
             if key != heads.effect_key(head.family, b""):  # the salt is casstore's own
-                between_rewrites(reader, partial(auditor.run, reader, guard, tick))
+                view.consistently(auditor.run, view, guard, tick)
     return AuditReport(
         auditor.records,
         [auditor.masked(path) for path in _generalized(auditor.clear)],
@@ -82,12 +79,13 @@ class _Auditor:
         self._seen: set[tuple[Cursor, Spelled, bytes]] = set()
         self._run = self._where = ""
 
-    def run(self, reader: Reader, guard: Guard, tick: Tick, head: Head) -> None:
-        loader = SequentialLoader(reader)
+    def run(self, view: View, guard: Guard, tick: Tick) -> None:
+        head, loader = view.read_head(), SequentialLoader(view)
         self._run, self._where = self.masked(head.name), "its name"
+        kind = kind_named(head.kind)
         self._seen.clear()
         self._search(utf8(head.name), ())
-        for manifest in reader.scan(0, head.last):
+        for manifest in view.scan(0, head.last):
             tick()
             self.records += 1
             self._where = positions.describe(manifest.position)
@@ -98,10 +96,8 @@ class _Auditor:
                     path = tuple(map(_spell, place.path))
                     self._search(utf8(name), path)
                     if self._is_new(place.cursor, path, data):
-                        trees, found = [read_tree(data)], set[int]()
-                        if head.kind == heads.LANGGRAPH:
-                            trees = judged_values(guard.contract._root, manifest.note, name, *trees)
-                        for tree in trees:
+                        root, found = guard.contract._root, set[int]()
+                        for tree in kind.judged_values(root, manifest.note, name, read_tree(data)):
                             found |= self._visit(tree, place.cursor, path)
                         self._search(data, path, unless=found)
 

@@ -5,22 +5,22 @@ from contextlib import suppress
 from itertools import groupby, islice
 from operator import itemgetter
 
-from .._chain.reader import stored_heads
-from .._chain.rewrite import Item, drop_records, list_items
-from .._chain.segment import Segment
-from .._chain.tail import Tail
-from .._chain.writer import change_to
 from .._engine import Engine
 from .._errors import Corrupt, DiskFull, NotFound
 from .._format import heads, positions
 from .._format.chunks import TIGHT_LEVEL, tighten_chunk
 from .._format.heads import Head, decode_head
+from .._kinds import kind_named
+from .._log.head_updates import change_to, is_held
+from .._log.open_segment import OpenSegment
+from .._log.rewrite import drop_records, list_items
+from .._log.segment import Item, Segment
+from .._log.view import stored_heads
 from .._reports import GcReport
-from .._secrets.layouts import layout_of
 from ..backends import Backend, Change, Conflict
-from .gathering import Segments, Tick, alias_keys, has_members, read_whole
 from .listing import open_doubts
 from .retention import Policy
+from .whole_run import Segments, Tick, alias_keys, has_members, read_whole
 
 _BATCH_CHANGES = 200
 _BATCH_BYTES = 2 << 20
@@ -28,7 +28,7 @@ _PAGE_ALIASES = 100_000  # their keys are hashes, so each page may read every ru
 
 
 def collect(engine: Engine, policy: Policy, dry_run: bool, tick: Tick = lambda: None) -> GcReport:
-    engine.require("read" if dry_run else "gc")
+    engine.log.require("read" if dry_run else "gc")
     before = engine.backend.disk_bytes()
     collector = _Collector(engine, policy, dry_run, tick)
     try:
@@ -79,6 +79,7 @@ class _Collector:
             for change in remove():
                 self._batch.add(change)
             self._batch.flush()
+        self._engine.log.require("gc")  # a newer release may have added a feature meanwhile
         return self._backend.sweep(self._tighten)
 
     def _tighten(self, address: bytes, stored: bytes) -> bytes:
@@ -87,7 +88,7 @@ class _Collector:
 
     def _visit(self, key: bytes, stored: bytes, head: Head) -> None:
         policy = self._policy
-        layout_of(head.kind)  # refuses a kind whose needs this release cannot know
+        kind_named(head.kind)  # refuses a kind whose needs this release cannot know
         if policy.covers(head.name):
             if policy.is_idle(head) and self._expire(key, stored, head):
                 self.dropped_runs.append(head.name)
@@ -98,7 +99,7 @@ class _Collector:
             self._check_and_compact(key)
 
     def _expire(self, key: bytes, stored: bytes, head: Head) -> bool:
-        if self._engine.is_held(key, head) or open_doubts(self._engine, head):
+        if is_held(self._backend, key, head) or open_doubts(self._engine, head):
             return False
         if not self._dry_run:
             try:
@@ -110,7 +111,7 @@ class _Collector:
     def _thin(self, key: bytes) -> list[Item]:
         if not self._dry_run:
             return drop_records(self._backend, key, self._policy.choose)
-        head, items = list_items(self._engine.reader(key))
+        head, items = list_items(self._engine.log.view(key))
         dropped = self._policy.choose(head, items)
         return [item for item in items if item.position in dropped]
 
@@ -122,10 +123,10 @@ class _Collector:
 
     def _check_and_compact(self, key: bytes) -> None:
         """The sweep trusts rows to name their chunks, so each must be read first."""
-        reader = self._engine.reader(key)
-        if segment := read_whole(reader, self._in_several_rows):
-            row = Tail.continuing(segment, positions.END).whole_row(TIGHT_LEVEL)
-            change = change_to(key, reader.stored_head, reader.head)
+        view = self._engine.log.view(key)
+        if segment := read_whole(view, self._in_several_rows):
+            row = OpenSegment.continuing(segment, positions.END).whole_row(TIGHT_LEVEL)
+            change = change_to(key, view.stored_head, view.head)
             self._batch.add(change._replace(rows=[row], cut=row.position))
 
     def _in_several_rows(self, segments: Segments) -> Segment | None:
@@ -150,13 +151,13 @@ class _Collector:
 
     def _aliases_of(self, name: str) -> set[bytes]:
         try:
-            return alias_keys(self._engine.reader(heads.run_key(name)))
+            return alias_keys(self._engine.log.view(heads.run_key(name)))
         except NotFound:
             return set()
 
     def _stale_members(self) -> Iterator[Change]:
         for key, stored in stored_heads(self._backend, heads.MEMBERS):
-            run = self._engine.reader(key[1 + heads.FAMILY_BYTES :]).find_head()
+            run = self._engine.log.view(key[1 + heads.FAMILY_BYTES :]).find_head()
             if run is None or run.family != heads.family_in_key(key):
                 yield Change(key, stored, None)
 

@@ -2,20 +2,21 @@
 
 from typing import Any
 
-from .._chain.chunk_io import ChunkSink
-from .._chain.composer import Composer
-from .._chain.reader import Reader, SequentialLoader
-from .._chain.rewrite import Item, with_totals
-from .._chain.segment import Manifest
-from .._chain.tail import Tail
-from .._chain.writer import Draft
+from .._call_drafts import call_draft, call_part, key_part, salt_draft, stored_key
 from .._errors import MissingKey
 from .._format import heads, positions
 from .._format.chunks import TIGHT_LEVEL
 from .._format.heads import Head
 from .._format.rows import Row
-from .._secrets.call_drafts import call_draft, call_part, key_part, salt_draft, stored_key
-from .._secrets.guard import Guard
+from .._guard import Guard
+from .._log.chunk_io import ChunkSink
+from .._log.notes import encode_note
+from .._log.open_segment import OpenSegment
+from .._log.operations import Draft
+from .._log.record_builder import RecordBuilder
+from .._log.rewrite import with_totals
+from .._log.segment import Item, Manifest
+from .._log.view import SequentialLoader, View
 from .._values.decode import decode
 from .._values.encode import encode_in_memory
 from .._values.secret import Secret
@@ -23,45 +24,46 @@ from .._values.tree import Encoded, read_tree
 
 
 def resealed(
-    reader: Reader, head: Head, source: Guard, target: Guard, sink: ChunkSink
+    view: View, head: Head, source: Guard, target: Guard, sink: ChunkSink
 ) -> tuple[Head, list[Row]]:
     """Step numbers and times stay. Ids change, since they cover the stored bytes."""
     if not target.contract._encoded:
         target = target.under(head.contract)
-    composer, loader = Composer(Tail(0, 0), TIGHT_LEVEL), SequentialLoader(reader)
+    builder, loader = RecordBuilder(OpenSegment(0, 0), TIGHT_LEVEL), SequentialLoader(view)
+    target, features = target.in_run(head.name), set[str]()
     items, parent, contract = [], b"", b""
-    for manifest in reader.scan(0, head.last):
+    for manifest in view.scan(0, head.last):
         position, time = manifest.position, manifest.time
         values = loader.load(manifest)
         for name, data in values.items():
             source.check(head, manifest, name, data)
-        draft = _redraft(reader, manifest, values, source, target)
-        contract = draft.contract
+        draft = _redraft(view, manifest, values, source, target)
+        contract, note = draft.contract, encode_note(draft.note)
+        features |= draft.features
         if manifest.is_step:
-            parent = composer.add_step(
-                position, time, parent, draft.note, draft.values, sink, reader.source
-            )
+            parent = builder.add_step(position, time, parent, note, draft, sink, view.source)
         else:
-            composer.add_entry(position, time, draft.note, draft.values, sink, reader.source)
+            builder.add_entry(position, time, note, draft.values, sink, view.source)
         size = sum(map(len, draft.values.values()))
-        items.append(Item(position, time, {"unsafe": not draft.safe}, size, ()))
-    head = with_totals(head, items, composer.tail)
+        items.append(Item(position, time, draft.note, size, ()))
+    head = with_totals(head, items, builder.segment)
     head = head._replace(parent=parent, contract=contract, contract_since=0)
-    return head, composer.take_rows(whole=True)[1]
+    head = head._replace(features=tuple(sorted(features)))
+    return head, builder.take_rows(whole=True)[1]
 
 
 def _redraft(
-    reader: Reader, manifest: Manifest, values: dict[str, Any], source: Guard, target: Guard
+    view: View, manifest: Manifest, values: dict[str, Any], source: Guard, target: Guard
 ) -> Draft:
     def no_key(payload: Any) -> bytes:
-        where = f"{positions.describe(manifest.position)} of run {reader.head.name!r}"
+        where = f"{positions.describe(manifest.position)} of run {view.head.name!r}"
         raise MissingKey(f"{where} is encrypted, so changing its contract or key needs its key")
 
     def tree(data: Encoded) -> Any:
         return read_tree(data, source.unseal or no_key)
 
     note = dict(manifest.note)
-    if reader.key == heads.effect_key(heads.family_in_key(reader.key), b""):
+    if view.key == heads.effect_key(heads.family_in_key(view.key), b""):
         salt = decode(values["salt"], source.unseal or no_key)
         return salt_draft(target, salt.get_secret_value() if isinstance(salt, Secret) else salt)
     if "call" in note:
@@ -77,4 +79,4 @@ def _redraft(
     if "label" in note:
         note["label"] = tree(encode_in_memory(note["label"]))
     trees = {name: tree(data) for name, data in values.items()}
-    return target.draft(trees, note, is_step=manifest.is_step, kind=reader.head.kind)
+    return target.draft(trees, note, is_step=manifest.is_step, kind=view.head.kind)

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from fnmatch import fnmatchcase
 
-from .._chain.notes import rank_of, unapplied_ranges
-from .._chain.rewrite import Item
 from .._errors import InvalidInput
 from .._format import positions
 from .._format.framing import parsing
 from .._format.heads import Head
+from .._kinds import kind_named
+from .._kinds.checkpoints import lane_and_key
+from .._log.notes import rank_of
+from .._log.segment import Item
 
 Duration = timedelta | str | float
 
@@ -64,10 +66,10 @@ class Policy:
     def choose(self, head: Head, items: Sequence[Item]) -> set[int]:
         """The positions to drop."""
         steps = [item for item in items if item.is_step]
-        current = {_key(step): step for step in steps}  # a later step overwrites its key's
+        current = {lane_and_key(step): step for step in steps}  # a later step overwrites its key's
         lanes: dict[str, list[Item]] = {}
         for step in steps:
-            if "key" not in step.note or current[_key(step)] is step:
+            if "key" not in step.note or current[lane_and_key(step)] is step:
                 lanes.setdefault(step.note.get("lane", ""), []).append(step)
         kept = {head.latest, head.boundary}
         for lane in lanes.values():
@@ -76,7 +78,7 @@ class Policy:
             kept.update(step.position for step in lane[-(self.keep_last or 1) :])
         kept.update(step.position for step in steps if self._keeps(step))
         with parsing("a record's note"):
-            kept = with_dependencies(items, kept)
+            kept = kind_named(head.kind).needed(items, kept)
         if all(step.position in kept for step in steps):
             return set()
         return {item.position for item in items} - kept
@@ -96,74 +98,6 @@ def _sort_by_rank(lane: list[Item]) -> None:
         return rank, (rank, step.note.get("key")) not in continued
 
     lane.sort(key=order)
-
-
-def with_dependencies(items: Sequence[Item], kept_steps: Iterable[int]) -> set[int]:
-    """These steps, the steps that they need, and the log entries that go with all of them."""
-    steps = [item for item in items if item.is_step]
-    kept = {step.position for step in steps}.intersection(kept_steps)
-    by_key = {_key(step): step for step in steps if "key" in step.note}
-    kept |= _inherited_from([step for step in steps if step.position in kept], by_key)
-    kept |= _boundaries(steps, kept)
-    oldest_needed, ranges = _log_needed([step for step in steps if step.position in kept])
-    for item in items:
-        if item.is_step:
-            continue
-        if "key" in item.note:
-            step = by_key.get(_key(item))
-            is_needed = step is None or step.position in kept  # its step may be yet to come
-        else:
-            is_needed = (
-                item.position >= oldest_needed
-                or item.note.get("early", False)
-                or any(low <= item.position <= high for low, high in ranges)
-            )
-        if is_needed:
-            kept.add(item.position)
-    return kept
-
-
-def _key(item: Item, which: str = "key") -> tuple[str, str | None]:
-    return item.note.get("lane", ""), item.note.get(which)
-
-
-def _inherited_from(kept: list[Item], by_key: dict[tuple[str, str | None], Item]) -> set[int]:
-    needed: set[int] = set()
-    followed: set[tuple[int, str]] = set()
-    # Dropping a step that overwrote a kept one would bring the older one back.
-    pending = [by_key[_key(step)] for step in kept if "key" in step.note]
-    while pending:
-        step = pending.pop()
-        needed.add(step.position)
-        for name in step.note.get("needs", ()):
-            child = step
-            while (child.position, name) not in followed and name not in child.names:
-                followed.add((child.position, name))
-                parent = by_key.get(_key(child, "parent"))
-                if parent is None:
-                    break
-                needed.add(parent.position)
-                child = parent
-    return needed
-
-
-def _boundaries(steps: list[Item], kept: set[int]) -> set[int]:
-    """A step that is no safe boundary needs the last one that is, for a fork to resume from."""
-    needed, boundary = set(), None
-    for step in steps:
-        if not step.note.get("unsafe"):
-            boundary = step.position
-        elif boundary and step.position in kept:
-            needed.add(boundary)
-    return needed
-
-
-def _log_needed(kept: list[Item]) -> tuple[int, set[tuple[int, int]]]:
-    if not kept or kept[0].note.get("unsafe"):
-        return 0, set()
-    oldest = unapplied_ranges(kept[0].position, kept[0].note)[-1][0]
-    ranges = (unapplied_ranges(step.position, step.note) for step in kept)
-    return oldest, {span for spans in ranges for span in spans if span[0] < oldest}
 
 
 def _microseconds(duration: Duration) -> int:

@@ -6,19 +6,23 @@ from contextlib import contextmanager, suppress
 
 import ormsgpack
 
-from .._chain.chunk_io import ChunkSink
-from .._chain.reader import Reader, SequentialLoader
-from .._chain.rewrite import Item, between_rewrites, composer_before, copy_record, with_totals
-from .._chain.writer import change_to
 from .._engine import Engine
 from .._errors import AlreadyExists, Corrupt, NotFound, StorageError
 from .._format import heads, positions
 from .._format.chunks import decode_chunk
 from .._format.heads import Head
 from .._format.rows import Row
+from .._kinds import kind_named
+from .._log.chunk_io import ChunkSink
+from .._log.head_updates import change_to, check_not_held
+from .._log.rewrite import builder_before, copy_record, with_totals
+from .._log.segment import Item
+from .._log.view import SequentialLoader, View
 from .._reports import CopyReport
 from ..backends import Change, Conflict
-from .gathering import (
+from .fork import membership
+from .reseal import resealed
+from .whole_run import (
     BATCH_CHUNKS,
     Segments,
     Tick,
@@ -30,8 +34,6 @@ from .gathering import (
     read_whole,
     whole_run,
 )
-from .lifecycle import membership
-from .reseal import resealed
 
 _ATTEMPTS = 5
 _BATCH_RUNS = 100
@@ -49,7 +51,7 @@ def copy_runs(
 ) -> CopyReport:
     """Each run arrives whole or not at all; with `atomic`, so do all of them together."""
     keys = chosen_keys(source.backend, names)
-    target.require("write")
+    target.log.require("write")
     copier = _Copier(source, target, reseal, atomic, tick)
     size = len(keys) or 1 if atomic else _BATCH_RUNS
     for at in range(0, len(keys), size):
@@ -110,6 +112,7 @@ class _Copier:
         self._tick = tick
         self._sink = _CountingSink(target.backend)
         self._present: set[bytes] = set()  # chunks that the target has, or is being sent
+        self._features: set[str] = set()  # that the runs sent use
         self.runs: list[str] = []
         self.unchanged: list[str] = []
         self.problems: list[Corrupt | AlreadyExists] = []
@@ -161,6 +164,8 @@ class _Copier:
                 spool.add(membership(target, family, key))
         for key, name in aliases.items():
             spool.add(change_to(key, target.read(key, None, 0)[0], Head(name)))
+        for change in self._target.log.header.changes_for(self._features):
+            spool.add(change)
         self._sink.send()
         target.commit(spool, {})
         self.runs += runs
@@ -169,22 +174,24 @@ class _Copier:
         self.sent_bytes += self._sink.size + row_bytes
 
     def _aliases_of(self, key: bytes, head: Head) -> dict[bytes, str]:
-        if head.kind != heads.AGENT_FRAMEWORK:
+        if not kind_named(head.kind).has_aliases:
             return {}
-        return dict.fromkeys(alias_keys(self._source.reader(key)), head.name)
+        return dict.fromkeys(alias_keys(self._source.log.view(key)), head.name)
 
     def _change_for(self, key: bytes) -> tuple[Head, Change]:
         self._tick()
-        ours = self._source.reader(key)
+        ours = self._source.log.view(key)
         try:
-            return between_rewrites(ours, lambda head: self._change_from(ours, head))
+            head, change = ours.consistently(self._change_from, ours)
         except NotFound:
             if ours.find_head() is None:
                 raise
             raise Conflict("the target's run was deleted, or the source's replaced") from None
+        self._features.update(head.features)
+        return head, change
 
-    def _change_from(self, ours: Reader, head: Head) -> tuple[Head, Change]:
-        key, theirs = ours.key, self._target.reader(ours.key)
+    def _change_from(self, ours: View) -> tuple[Head, Change]:
+        key, head, theirs = ours.key, ours.read_head(), self._target.log.view(ours.key)
         existing = self._checked_head(theirs)
         rewrites = self._reseal or self._is_outside_contract(head)
         if existing is None:
@@ -196,7 +203,7 @@ class _Copier:
                 head, rows = whole_run(ours, self._send_missing)
             return head, change_to(key, None, head._replace(copied=head.clock))._replace(rows=rows)
         expected = theirs.stored_head
-        self._target.check_not_held(key, existing)
+        check_not_held(self._target.backend, key, existing)
         # Effects can have come already with another run of their family.
         is_known_effect = rewrites and key[:1] == heads.EFFECTS and existing.copied == head.clock
         if rewrites and not is_known_effect:
@@ -209,7 +216,7 @@ class _Copier:
             raise Conflict("the target's run changed while the two were compared")
         return self._extend(theirs, ours)
 
-    def _checked_head(self, theirs: Reader) -> Head | None:
+    def _checked_head(self, theirs: View) -> Head | None:
         """Reads all of the target's run, or a repeated backup would vouch for a damaged one."""
         try:
             read_whole(theirs, self._check_chunks)
@@ -243,30 +250,31 @@ class _Copier:
                 self._sink.add_encoded(address, stored)
             self._present.update(batch)
 
-    def _extend(self, theirs: Reader, ours: Reader) -> tuple[Head, Change]:
+    def _extend(self, theirs: View, ours: View) -> tuple[Head, Change]:
         """Add the newer records. The target keeps steps that the source has since dropped."""
         old, expected = theirs.head, theirs.stored_head
         head = ours.read_head()
-        composer, loader = composer_before(theirs, old.last), SequentialLoader(ours)
-        cut, items = composer.tail.position, []
+        builder, loader = builder_before(theirs, old.last), SequentialLoader(ours)
+        cut, items = builder.segment.position, []
         for manifest in ours.scan(old.clock + 1, head.last):
             self._tick()
             # This can tell where `_is_behind` cannot, since gc dropped the step that both had.
             is_next = manifest.is_step and manifest.step == positions.step_at(old.clock) + 1
             if is_next and manifest.parent != old.parent:
                 raise _other_history(head)
-            copy_record(manifest, loader, composer, self._sink, theirs.source)
+            copy_record(manifest, loader, builder, self._sink, theirs.source)
             items.append(Item.of(manifest))
-        added = with_totals(head, items, composer.tail)
+        added = with_totals(head, items, builder.segment)
         head = added._replace(
             latest=added.latest or old.latest,
             boundary=added.boundary or old.boundary,
             steps=old.steps + added.steps,
             logical_bytes=old.logical_bytes + added.logical_bytes,
             copied=head.clock,
+            features=tuple(sorted({*head.features, *old.features})),
             attempt=max(head.attempt, old.attempt),
         )
-        rows = composer.take_rows(whole=True)[1]
+        rows = builder.take_rows(whole=True)[1]
         return head, change_to(ours.key, expected, head)._replace(rows=rows, cut=cut)
 
 
@@ -278,7 +286,7 @@ def _is_sound(address: bytes, stored: bytes | None) -> bool:
     return True
 
 
-def _is_behind(theirs: Reader, ours: Reader) -> bool:
+def _is_behind(theirs: View, ours: View) -> bool:
     """Whether the target's run lacks something. Raises if the two have gone separate ways."""
     target, source = theirs.head, ours.head
     older, newer = (theirs, ours) if target.clock <= source.clock else (ours, theirs)

@@ -1,19 +1,21 @@
 """Checks every head, row, manifest, chain and chunk, and says which steps each fault affects."""
 
-from .._chain.chunk_io import ChunkSource
-from .._chain.notes import summarize
-from .._chain.pieces import Located
-from .._chain.reader import Reader, Rewritten, stored_heads
-from .._chain.segment import Manifest, Segment
+from contextlib import suppress
+
 from .._errors import Corrupt, NotFound
 from .._format import heads, positions
 from .._format.framing import parsing
 from .._format.header import HEADER_KEY
 from .._format.heads import Head
 from .._format.rows import Row
+from .._log.chunk_io import ChunkSource
+from .._log.notes import summarize
+from .._log.pieces import Located
+from .._log.segment import Manifest, Segment
+from .._log.view import View, stored_heads
 from .._reports import Damage, VerifyReport, moment
 from ..backends import Backend
-from .gathering import Tick, stored_segments
+from .whole_run import Tick, stored_segments
 
 _MAX_LISTED_STEPS = 100_000
 
@@ -24,7 +26,7 @@ def verify_store(backend: Backend, tick: Tick = lambda: None) -> VerifyReport:
     source = ChunkSource(backend)
     try:
         for key, _ in stored_heads(backend, b""):
-            if key != HEADER_KEY and (check := _check_run(Reader(backend, key, source), tick)):
+            if key != HEADER_KEY and (check := _check_run(View(backend, key, source), tick)):
                 damage += check.damage()
                 if key.startswith(heads.RUNS):
                     runs, steps = runs + 1, steps + check.steps
@@ -33,27 +35,28 @@ def verify_store(backend: Backend, tick: Tick = lambda: None) -> VerifyReport:
     return VerifyReport(runs, steps, damage)
 
 
-def _check_run(reader: Reader, tick: Tick) -> "_RunCheck | None":
-    while True:
-        check = _RunCheck(reader, tick)
+def _check_run(view: View, tick: Tick) -> "_RunCheck | None":
+    def check_once() -> _RunCheck:
+        check = _RunCheck(view, tick)
         try:
             check.run()
-            if not check.problems or check.epoch == reader.read_head().epoch:
-                return check
-        except Rewritten:
-            continue
-        except NotFound:
-            return None
         except Corrupt as error:
             check.problems.setdefault(str(error), [])
-            return check
+        if check.problems:
+            with suppress(Corrupt):
+                view.read_head()  # what seems to be missing may be what gc has just taken
+        return check
+
+    try:
+        return view.consistently(check_once)
+    except NotFound:
+        return None
 
 
 class _RunCheck:
-    def __init__(self, reader: Reader, tick: Tick) -> None:
-        self._reader = reader
+    def __init__(self, view: View, tick: Tick) -> None:
+        self._view = view
         self._tick = tick
-        self.epoch = b""
         self.steps = 0
         self.problems: dict[str, list[int]] = {}
         self._last = self._segment = self._latest = self._boundary = 0  # positions
@@ -61,21 +64,19 @@ class _RunCheck:
         self._unreadable: str | None = None  # why the records after `_last` cannot be read
 
     def damage(self) -> list[Damage]:
-        name = self._reader.head.name
-        if self._reader.key.startswith(heads.EFFECTS):
+        name = self._view.head.name
+        if self._view.key.startswith(heads.EFFECTS):
             name = f"effect {name}"
         return [Damage(name, steps, problem) for problem, steps in self.problems.items()]
 
     def run(self) -> None:
-        reader = self._reader
-        for rows in stored_segments(reader):
-            self.epoch = reader.head.epoch
-            segment = reader.decode(rows)
+        view = self._view
+        for rows in stored_segments(view):
+            segment = view.decode(rows)
             if segment.records:
                 self._bridge(segment.previous, segment.position - 1)
             self._check_segment(segment, rows)
-        head = reader.head
-        self.epoch = head.epoch
+        head = view.head
         self._bridge(head.last, head.latest)
         if not self.problems:
             self._check_head(head)
@@ -125,7 +126,7 @@ class _RunCheck:
 
     def _problem_of(self, field: Located, segment: Segment) -> str | None:
         try:
-            self._reader.source.check([field], segment.records)
+            self._view.source.check(field, segment.records)
         except Corrupt as error:
             return str(error)
         return None
@@ -139,7 +140,7 @@ class _RunCheck:
                 raise Corrupt("a segment's summary is wrong")
             for row in rows:
                 for address in row.chunks:
-                    self._reader.source.chunk(address)
+                    self._view.source.chunk(address)
         except Corrupt as error:
             self.problems.setdefault(str(error), [])
 
@@ -152,6 +153,6 @@ class _RunCheck:
             stated != found
             or not head.last <= head.clock < positions.END // 2
             or (is_latest_ever and head.parent != self._latest_id)
-            or (self._reader.key[:1] == heads.RUNS and self._reader.key != heads.run_key(head.name))
+            or (self._view.key[:1] == heads.RUNS and self._view.key != heads.run_key(head.name))
         ):
             raise Corrupt("the head does not agree with the records")

@@ -6,7 +6,7 @@ import weakref
 from types import FrameType
 from typing import Any, NamedTuple
 
-from .quiet import current_task
+from .safe_point import current_task
 
 _COLLECTING = {("asyncio.tasks", "_wait"), ("asyncio.taskgroups", "__aexit__")}
 

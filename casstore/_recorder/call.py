@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from .._chain.notes import Note
-from .._chain.pieces import Inline
-from .._chain.writer import Draft
+from .._call_drafts import Part, call_draft, call_part, key_part
 from .._errors import NotApplied, Unserializable
-from .._secrets.call_drafts import Part, call_draft, call_part, key_part
-from .._secrets.guard import Guard
+from .._guard import Guard
+from .._log.notes import Note
+from .._log.operations import Draft
+from .._log.pieces import Inline
 from .._values.decode import decode
 from .._values.secret import Secret
 from . import entries, raised
 from .fingerprints import fingerprint, fingerprint_arguments
-from .quiet import current_task
+from .safe_point import current_task
 from .slots import IDENTIFYING, Place, Slot, Spelling
 from .spec import Spec, call_beside
 

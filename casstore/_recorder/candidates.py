@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from .._secrets.call_drafts import stored_key
+from .._call_drafts import stored_key
 from .._values.comparable import Comparer
 from .._values.decode import decode
 from .call import Call

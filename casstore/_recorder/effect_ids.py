@@ -4,9 +4,9 @@ import inspect
 
 import ormsgpack
 
+from .._call_drafts import call_part, hides_something
 from .._errors import InvalidInput
 from .._format.tags import Tag
-from .._secrets.call_drafts import call_part, hides_something
 from .._values.comparable import Comparer
 from .._values.encode import Encoder
 from .call import Call

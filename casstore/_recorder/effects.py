@@ -4,7 +4,7 @@ import inspect
 from functools import partial
 from typing import Any
 
-from .._chain.notes import Note
+from .._call_drafts import Part
 from .._errors import (
     ContractViolation,
     Corrupt,
@@ -14,14 +14,14 @@ from .._errors import (
     Unserializable,
 )
 from .._format import heads
-from .._secrets.call_drafts import Part
+from .._log.notes import Note
 from .._values.comparable import Comparer
 from . import entries
 from .call import Call, Outcome
 from .context import Scope
 from .driving import Driver
 from .identity import Identifier, differing
-from .ledger import Effect, Overtaken, effect_append
+from .ledger import Effect, Overtaken, effect_write
 from .outcomes import logged_outcome, miss
 from .session import Session
 from .spec import call_beside
@@ -36,7 +36,7 @@ async def run_effect(session: Session, call: Call, driver: Driver) -> Outcome:
         await _follow(call, driver, slot.note)
         session.remember_error(refusal.error, call, is_tentative=False)
         return refusal
-    with session.turns.take(call) as before:
+    with session.effect_locks.take(call) as before:
         if before is not None:
             await _follow(call, driver, before.call.marks)  # or it would block the event loop
             await driver.wait(before.done)
@@ -204,7 +204,7 @@ class _Attempt:
         self._session.log(
             call,
             call.draft(entry_status, note, **parts),
-            effect_append(self._key, call.spec.name, self._clock, status, draft),
+            effect_write(self._key, call.spec.name, self._clock, status, draft),
             is_progress=entry_status != entries.NOT_APPLIED,
             doubts=[self._key] if is_open else (),
             settles=() if is_open else [self._key],

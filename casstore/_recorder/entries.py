@@ -13,7 +13,7 @@
     partial   the outcome could not be stored whole
     raised    the names of the error's class and its bases
     tentative if true, its error replays only once an entry says that the job built on it
-    built_on  this entry says so
+    built_on  this placeholder says so
     lossy     its error lost an attribute when it was stored
     receiver  counts the objects that have made calls of this method, if they cannot be stored
     awaited   whether a plain function returned an awaitable
@@ -34,7 +34,7 @@ TOOL, RESTARTABLE, EFFECT = "tool", "restartable", "effect"
 BEGUN = "begun"  # written only for effects, and for calls that later entries must refer to
 OK = "ok"
 ERROR = "error"
-RETRY = "retry"  # a verdict on the outcome before it, which is not replayed unless `built_on`
+RETRY = "retry"  # the outcome before it is not to be replayed
 NOT_APPLIED = "not applied"
 
 DROPPED = "(dropped)"  # the name under which `check` stands in for dropped arguments

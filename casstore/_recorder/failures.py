@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import NamedTuple
 
-from .._chain.notes import Note
+from .._log.notes import Note
 from . import entries
 from .batches import Batch, Batches, running_frames
 from .call import Call
@@ -65,7 +65,8 @@ class Failures:
     def add(self, error: BaseException, call: Call, *, is_tentative: bool) -> None:
         tentative = None
         if is_tentative:
-            verdict = call.note(entries.RETRY) | {"placeholder": True, "built_on": True}
+            # The first release passes over a placeholder, and replays the error as it should.
+            verdict = call.note(entries.BEGUN) | {"placeholder": True, "built_on": True}
             earlier = _latest.get()
             earlier = earlier if earlier in self._open else None
             tentative = _Tentative(verdict, self._inside.pop(call.ticket, []), earlier)

@@ -8,19 +8,20 @@ from dataclasses import dataclass
 
 from blake3 import blake3
 
-from .._chain.notes import Note
-from .._chain.reader import Values
-from .._chain.rewrite import drop_records
-from .._chain.segment import Manifest
-from .._chain.writer import Append, Draft
+from .._call_drafts import salt_draft
 from .._engine import Engine
 from .._errors import Error, InDoubt
 from .._format import heads
 from .._format.framing import parsing, utf8
 from .._format.heads import Head, new_head
-from .._maintenance.gathering import effect_keys
+from .._log.head_updates import is_held
+from .._log.notes import Note
+from .._log.operations import Draft, Expect, Write
+from .._log.rewrite import drop_records
+from .._log.segment import Manifest
+from .._log.view import Values
 from .._maintenance.listing import open_doubts
-from .._secrets.call_drafts import salt_draft
+from .._maintenance.whole_run import effect_keys
 from .._values.secret import Secret
 from .._values.tree import read_tree
 from .call import Call
@@ -44,12 +45,12 @@ class Effect:
 
     @classmethod
     def read(cls, engine: Engine, key: bytes) -> "Effect | None":
-        reader = engine.reader(key)
-        head = reader.find_head()
+        view = engine.log.view(key)
+        head = view.find_head()
         if head is None:
             return None
-        entry = reader.at(head.last)
-        return cls(key, head, entry, reader.load(entry))
+        entry = view.at(head.last)
+        return cls(key, head, entry, view.load(entry))
 
     @property
     def note(self) -> Note:
@@ -74,8 +75,8 @@ class Effect:
         """A fork's holder may be in the middle of it at this moment."""
         with parsing("an effect's record"):
             run = bytes(self.note["run"])
-        head = None if run == our_run else engine.reader(run).find_head()
-        return head is not None and self.key in head.doubts and engine.is_held(run, head)
+        head = None if run == our_run else engine.log.view(run).find_head()
+        return head is not None and self.key in head.doubts and is_held(engine.backend, run, head)
 
     def in_doubt(self, engine: Engine, run: str, reason: str) -> InDoubt:
         return InDoubt(f"the effect {self.label!r} {reason}. {self.how_to_resolve(engine, run)}")
@@ -106,16 +107,11 @@ def _quoted(text: str) -> str:
     return "$'" + "".join(f"\\x{byte:02x}" for byte in utf8(text)) + "'"
 
 
-def effect_append(key: bytes, name: str, clock: int, status: str, draft: Draft) -> Append:
+def effect_write(key: bytes, name: str, clock: int, status: str, draft: Draft) -> Write:
     """`clock` is the effect's when it was read, or 0 if it did not exist."""
-
-    def edit(head: Head | None) -> Head:
-        if (head.clock if head else 0) != clock:
-            raise Overtaken(f"the effect {name!r} was settled by another holder")
-        head = head or new_head(name)._replace(family=heads.family_in_key(key))
-        return head._replace(status=status)
-
-    return Append(key, edit, [draft], cache=False)
+    new = new_head(name)._replace(family=heads.family_in_key(key))
+    as_read = Expect({"clock": clock}, Overtaken, f"{name!r} was settled by another holder")
+    return Write(key, [draft], new, [as_read], status=status, cache=False)
 
 
 class Ledger:
@@ -151,35 +147,32 @@ class Ledger:
             return heads.effect_key(self._family, token)
 
     def _load_salt(self, create: bool) -> None:
-        reader = self._engine.reader(heads.effect_key(self._family, b""))
+        view = self._engine.log.view(heads.effect_key(self._family, b""))
         if create:
-            self._join_family(is_first=reader.find_head() is None)
-        if reader.find_head() is not None:
-            manifest, values = reader.load_step(-1)
-            salt = self._engine.guard.under(b"").open(reader.head, manifest, values)["salt"]
+            self._join_family(is_first=view.find_head() is None)
+        if view.find_head() is not None:
+            manifest, values = view.load_step(-1)
+            salt = self._engine.guard.under(b"").open(view.head, manifest, values)["salt"]
             self._salt_is_sealed = isinstance(salt, Secret)
             self._salt = salt.get_secret_value() if self._salt_is_sealed else salt
 
     def _join_family(self, is_first: bool) -> None:
-        def found(head: Head | None) -> Head:
-            if head is not None:
-                raise Overtaken("a fork made the salt first")
-            return new_head("salt")._replace(family=self._family)
-
         member = heads.member_key(self._family, self._run)
-        appends = [Append(member, lambda _: Head("", family=self._family), cache=False)]
+        writes = [Write(member, new=Head("", family=self._family), replaces=True, cache=False)]
         if is_first:
-            draft = salt_draft(self._engine.guard, os.urandom(32))
-            appends.append(Append(heads.effect_key(self._family, b""), found, [draft], cache=False))
+            key = heads.effect_key(self._family, b"")
+            writes.append(
+                effect_write(key, "salt", 0, "", salt_draft(self._engine.guard, os.urandom(32)))
+            )
         try:
-            self._engine.writer.write(*appends)
-        except Overtaken:
+            self._engine.log.append(*writes)
+        except Overtaken:  # a fork made the salt first
             self._join_family(is_first=False)
 
     def _seal_salt(self, salt: bytes) -> None:
         """The family began without a key, and now has a secret business id."""
         key, draft = heads.effect_key(self._family, b""), salt_draft(self._engine.guard, salt)
-        self._engine.writer.write(Append(key, _existing, [draft], cache=False))
+        self._engine.log.append(Write(key, [draft], cache=False))
         drop_records(self._engine.backend, key, lambda _, items: {i.position for i in items[:-1]})
         self._salt_is_sealed = True
 
@@ -216,32 +209,25 @@ class Ledger:
                 self._enclosed.setdefault(call.within, set()).update(keys)
             return set()
 
-    def take_outlived(self) -> set[bytes]:
-        """For when the run has gone on for good."""
+    def outlived_now(self) -> set[bytes]:
+        """The effects to settle once the run has gone on for good."""
         with self._lock:
-            keys, self.outlived = self.outlived, set()
-            return keys
+            return set(self.outlived)
 
-    def reopen(self, tickets: Iterable[int]) -> list[Append]:
+    def settled(self, keys: Iterable[bytes]) -> None:
+        with self._lock:
+            self.outlived.difference_update(keys)
+
+    def reopen(self, tickets: Iterable[int]) -> list[Write]:
         """These calls ended the run after all, though a snapshot may have let their effects go."""
         with self._lock:
             keys = {key for ticket in tickets for key in self._failed.get(ticket, ())}
         return [_change_status(key, heads.APPLIED, heads.ENCLOSED) for key in sorted(keys)]
 
     @staticmethod
-    def release(key: bytes) -> Append:
+    def release(key: bytes) -> Write:
         return _change_status(key, heads.ENCLOSED, heads.APPLIED)
 
 
-def _change_status(key: bytes, old: str, new: str) -> Append:
-    def edit(head: Head | None) -> Head:
-        head = _existing(head)
-        return head._replace(status=new) if head.status == old else head
-
-    return Append(key, edit, cache=False)
-
-
-def _existing(head: Head | None) -> Head:
-    if head is None:
-        raise Overtaken("an effect's record was removed")
-    return head
+def _change_status(key: bytes, old: str, new: str) -> Write:
+    return Write(key, status=new, only_from=old, cache=False)

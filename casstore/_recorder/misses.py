@@ -8,10 +8,10 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
+from .._call_drafts import hides_something
 from .._errors import NotFound, ReplayWarning
 from .._format import positions
 from .._format.tags import Tag
-from .._secrets.call_drafts import hides_something
 from .._values.comparable import Comparer
 from .._values.diff import differences
 from .._values.tree import Encoded, Path, Tagged, path_text

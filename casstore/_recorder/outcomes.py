@@ -1,7 +1,7 @@
 """Puts a call's outcome into the log, and decides whether one that is there can be replayed."""
 
-from .._chain.notes import Note
 from .._errors import ReplayMiss, Unserializable
+from .._log.notes import Note
 from . import entries, raised
 from .call import Call, Outcome
 from .driving import Driver

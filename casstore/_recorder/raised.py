@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from .._chain.notes import Note
 from .._errors import Error, NotApplied, ReplayWarning, Unserializable
+from .._log.notes import Note
 from .._values import exceptions
 from .._values.naming import Refusal, class_name, find_class
 

@@ -2,17 +2,16 @@
 
 from typing import Any
 
-from .._chain.writer import Append
+from .._call_drafts import Part, call_draft, call_part
 from .._engine import Engine
 from .._errors import InvalidInput, NotFound, RunLocked
 from .._format import heads
 from .._format.heads import Head
-from .._maintenance.gathering import effect_keys
+from .._log.operations import Write
 from .._maintenance.listing import open_doubts
-from .._secrets.call_drafts import Part, call_draft, call_part
+from .._maintenance.whole_run import effect_keys
 from . import entries
-from .ledger import Effect, effect_append
-from .session import take_hold
+from .ledger import Effect, effect_write
 
 _MIN_TOKEN_DIGITS = 8
 
@@ -24,16 +23,19 @@ def effects_in_doubt(engine: Engine, head: Head) -> list[Effect]:
 def resolve(engine: Engine, run: str, wanted: str, *, applied: bool, result: Any = None) -> str:
     """`wanted` is the effect's label, or enough of it to tell. Returns the label."""
     key = heads.run_key(run)
-    engine.reader(key).read_head()
-    release = take_hold(engine, key, run)
+    engine.log.view(key).read_head()
+    release = engine.log.hold(key, run)
     try:
-        head = engine.reader(key).read_head()
+        head = engine.log.view(key).read_head()
         effect = _find(engine, head, wanted, applied)
         if effect.is_running_elsewhere(engine, key):
             raise RunLocked(f"the effect {effect.label!r} is under way in a fork of run {run!r}")
         guard, name = engine.guard.under(head.contract or effect.head.contract), effect.head.name
         kept = effect.values.keys() & {"args", "id"}
-        parts = {field: Part(bytes(effect.values[field]), []) for field in sorted(kept)}
+        parts = {
+            f: Part(bytes(effect.values[f]), [], frozenset(effect.head.features))
+            for f in sorted(kept)
+        }
         if applied:
             parts["result"] = call_part(guard, name, "result", result)
             if parts["result"].drops:
@@ -42,20 +44,12 @@ def resolve(engine: Engine, run: str, wanted: str, *, applied: bool, result: Any
         note = {"call": name, "type": entries.EFFECT, "status": status, "effect": effect.key}
         note |= {"awaited": effect.note["awaited"]} if "awaited" in effect.note else {}
         draft = call_draft(guard, note | {"run": key}, parts)
-
-        def edit(current: Head | None) -> Head:
-            if current is None:
-                raise NotFound(f"there is no run named {run!r}")
-            return current._replace(
-                attempt=current.attempt + 1,  # fences a holder whose lease has lapsed
-                status=heads.FAILED if current.status == heads.RUNNING else current.status,
-                doubts=tuple(doubt for doubt in current.doubts if doubt != effect.key),
-            )
-
+        # The claim fences a holder whose lease has lapsed.
+        own = Write(key, [draft], claims=True, settles=[effect.key])
         outcome = heads.APPLIED if applied else heads.NOT_APPLIED
-        engine.writer.write(
-            Append(key, edit, [draft]),
-            effect_append(effect.key, name, effect.head.clock, outcome, draft),
+        engine.log.append(
+            own._replace(status=heads.FAILED, only_from=heads.RUNNING),
+            effect_write(effect.key, name, effect.head.clock, outcome, draft),
         )
         return effect.label
     finally:

@@ -26,7 +26,7 @@ async def _run(
     spec: Spec, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any], driver: Driver
 ) -> Outcome:
     session = scope.session
-    call = Call(spec, scope.call, spec.bind(args, kwargs), session.engine.guard)
+    call = Call(spec, scope.call, spec.bind(args, kwargs), session.guard)
     is_effect = spec.type == entries.EFFECT
     try:
         cut_dropped(session)

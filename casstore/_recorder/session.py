@@ -5,35 +5,42 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._chain.notes import Note, unapplied_ranges
-from .._chain.writer import Append, Draft, Written, now
-from .._engine import Engine, check_kind
+from .._call_drafts import call_draft
+from .._engine import Engine
 from .._errors import ContractViolation, Error, InvalidInput, RunLocked
 from .._format import heads, positions
-from .._format.heads import Head, new_head
-from .._secrets.call_drafts import call_draft
+from .._format.heads import Head
+from .._log.head_updates import check_kind
+from .._log.notes import Note, unapplied_ranges
+from .._log.operations import Draft, Expect, Receipt, Write, Written, now
 from . import entries
 from .call import Call
+from .effect_locks import EffectLocks
 from .failures import Failures
 from .in_flight import InFlight
 from .ledger import Effect, Ledger
 from .log_reader import LogReader
 from .misses import Misses
 from .open_streams import OpenStreams
-from .quiet import Activity
 from .replay import Replay
-from .turns import Turns
+from .safe_point import Activity
 
 _TICKET_BITS = 32  # a ticket is the attempt's number, then a count
 _MAX_OPEN_BOUNDS = 20_000  # past this, listing the calls still to replay would bloat each step
 _UNSAFE = {"unsafe": True}
 
 
+class Boundary(NamedTuple):
+    started: int  # how many calls and maps had begun
+    note: Note  # how the snapshot relates to the log
+
+
 class Session:
     def __init__(self, engine: Engine, name: str, *, replay_only: bool) -> None:
         self.engine = engine
+        self.guard = engine.guard.in_run(name)
         self.name = name
         self.key = heads.run_key(name)
         self.replay_only = replay_only
@@ -52,51 +59,53 @@ class Session:
         self._verdicts: dict[int, Note] = {}  # by ticket, until they are committed
         self._has_failed_before = False
         self._map_has_failed = False  # since the last safe snapshot
-        self.turns = Turns()
+        self.effect_locks = EffectLocks()
         self.failures = Failures()
         self.streams = OpenStreams()
-        self.log_reader = LogReader(engine, self.key)
+        self.log_reader = LogReader(engine.log.view(self.key), self.guard)
         self.misses = Misses(self.log_reader)
 
     def open(self) -> None:
-        if self.replay_only:
-            self.head = self.engine.reader(self.key).read_head()
-            check_kind(self.head, heads.SNAPSHOTS)
-        else:
-            self._release = take_hold(self.engine, self.key, self.name)
+        log = self.engine.log
+        if not self.replay_only:
+            self._release = log.hold(self.key, self.name)
         try:
+            view = log.view(self.key)
+            head = view.read_head() if self.replay_only else view.find_head()
+            self.head = head = head or Head(self.name)
+            check_kind(head, heads.SNAPSHOTS)
             if not self.replay_only:
-                self.engine.writer.write(Append(self.key, self._claim))
+                self._claim(head)
             self.ledger = Ledger(self.engine, self.key, self.head)
         except BaseException:
             self._release()
             raise
         self._last, self.is_open = self.head.last, True
-        if not self.replay_only:
-            self.engine.recorded[self.key] = self.prepare_snapshot
 
-    def _claim(self, head: Head | None) -> Head:
-        head = head or new_head(self.name)
-        check_kind(head, heads.SNAPSHOTS)
-        if head.contract not in (b"", self.engine.guard.contract._encoded):
+    def _claim(self, head: Head) -> None:
+        if head.contract not in (b"", self.guard.contract._encoded):
             raise ContractViolation(
                 f"run {self.name!r} was written under a contract; open the store with that one"
             )
         self._has_failed_before = head.status == heads.FAILED
-        self.head = head._replace(attempt=head.attempt + 1, status=heads.RUNNING)
-        return self.head
+        claim = Write(self.key, new=Head(self.name), claims=True, status=heads.RUNNING)
+        self.head = head = self.engine.log.append(claim).head
+        self._is_holder = Expect(
+            {"family": head.family, "attempt": head.attempt, "status": heads.RUNNING},
+            RunLocked,
+            f"this holder has lost run {self.name!r}, and may not write to it",
+        )
 
     def close(self, error: BaseException | None) -> None:
         with self.lock:
             was_open, self.is_open = self.is_open, False
         if self.replay_only or self.pid != os.getpid() or not was_open:
             return
-        self.engine.recorded.pop(self.key, None)
         try:
             if error is None:
                 with self.lock:
                     verdicts = self._with_pending(self.failures.built_on_by_all())
-                settles = self.ledger.take_outlived()
+                settles = self.ledger.outlived_now()
                 self.write([], verdicts=verdicts, status=heads.FINISHED, settles=settles)
             else:
                 with suppress(Error):  # the error that ended the run says more
@@ -104,7 +113,7 @@ class Session:
                         fatal = self.failures.ending_the_run(error) + self.streams.cut_by(error)
                     retries = [call.draft(entries.RETRY) for call in fatal]
                     reopened = self.ledger.reopen(call.ticket for call in fatal)
-                    doubts = [append.key for append in reopened]
+                    doubts = [write.key for write in reopened]
                     self.write(retries, *reopened, status=heads.FAILED, doubts=doubts)
         finally:
             self.failures.forget_errors()
@@ -119,43 +128,47 @@ class Session:
         if not self.is_open:
             raise InvalidInput(f"{name!r} was called after the recording of {self.name!r} ended")
 
-    def write(
+    def write(self, drafts: Sequence[Draft], *others: Write, **changes: Any) -> None:
+        writes = self._writes(drafts, *others, **changes)
+        self.committed(writes[0], self.engine.log.append(*writes))
+
+    def _writes(
         self,
         drafts: Sequence[Draft],
-        *others: Append,
+        *others: Write,
         verdicts: Sequence[Note] = (),
-        status: str = heads.RUNNING,
-        doubts: Sequence[bytes] = (),
+        status: str | None = None,
+        doubts: Collection[bytes] = (),
         settles: Collection[bytes] = (),
-    ) -> list[Written]:
+    ) -> list[Write]:
         """`doubts` and `settles` add effects to the run's open ones, and remove them."""
+        own = Write(
+            self.key,
+            [*(call_draft(self.guard, note, {}) for note in verdicts), *drafts],
+            expect=[self._is_holder],
+            is_holder=True,
+            status=status,
+            doubts=doubts,
+            settles=settles,
+        )
+        touched = {write.key for write in others}
+        return [own, *others, *(self.ledger.release(key) for key in settles if key not in touched)]
 
-        def edit(head: Head | None) -> Head:
-            ours = self.head.family, self.head.attempt, heads.RUNNING
-            if head is None or (head.family, head.attempt, head.status) != ours:
-                raise RunLocked(f"this holder has lost run {self.name!r}, and may not write to it")
-            if doubts or settles or status != heads.RUNNING:
-                still = (
-                    key for key in dict.fromkeys([*head.doubts, *doubts]) if key not in settles
-                )
-                return head._replace(status=status, doubts=tuple(still))
-            return head
-
-        touched = {append.key for append in others}
-        releases = [self.ledger.release(key) for key in settles if key not in touched]
-        drafts = [*(call_draft(self.engine.guard, note, {}) for note in verdicts), *drafts]
-        written = self.engine.writer.write(Append(self.key, edit, drafts), *others, *releases)
+    def committed(self, write: Write, receipt: Receipt) -> None:
+        self.ledger.settled(write.settles)
         with self.lock:
-            for verdict in verdicts:
-                self._verdicts.pop(verdict["ticket"], None)
-            self._last = max([self._last, *(record.position for record in written)])
-        return written
+            self._last = max([self._last, *(record.position for record in receipt.written)])
+            for draft in write.drafts:
+                if "built_on" in draft.note:
+                    self._verdicts.pop(draft.note["ticket"], None)
+                elif draft.is_step and not (draft.merge and "unsafe" in draft.note):
+                    self._latest_is_ahead = False
 
     def log(
         self,
         call: Call,
         draft: Draft,
-        *others: Append,
+        *others: Write,
         is_progress: bool = False,
         doubts: Sequence[bytes] = (),
         settles: Collection[bytes] = (),
@@ -272,47 +285,41 @@ class Session:
         with self.lock:
             if not self._activity.is_quiet():
                 raise InvalidInput("resume cannot be called while recorded calls are running")
-            reader = self.engine.reader(self.key)
+            view = self.engine.log.view(self.key)
             state, ranges = None, [(1, positions.END)]
-            head = reader.read_head()
+            head = view.read_head()
             self._latest_is_ahead = head.latest != head.boundary
             if boundary := head.boundary:
-                manifest = reader.at(boundary)
-                state = self.engine.guard.open(reader.head, manifest, reader.load(manifest))
+                manifest = view.at(boundary)
+                state = self.guard.open(view.head, manifest, view.load(manifest))
                 ranges = unapplied_ranges(boundary, manifest.note)
             self._replay = self._read_log(ranges)
             self.misses.forget()
             self._has_resumed = True
             return state
 
-    def prepare_snapshot(
-        self, state: dict[str, Any], note: Note, merge: bool
-    ) -> Callable[[], Written]:
+    def boundary(self, *, merge: bool) -> Boundary:
+        """For a state that is about to be captured."""
         self.check_open("save")
         with self.lock:
-            started, boundary = self._activity.started, self._boundary_note()
-            if merge and self._latest_is_ahead and "open" in boundary:
-                boundary = _UNSAFE
-        draft = self.engine.guard.draft(state, note | boundary, is_step=True, merge=merge)
-        if draft.safe and started != self._activity.started:  # another thread got in
-            draft = self.engine.guard.draft(state, note | _UNSAFE, is_step=True, merge=merge)
+            note = self._boundary_note()
+            is_ahead = merge and self._latest_is_ahead and "open" in note
+            return Boundary(self._activity.started, _UNSAFE if is_ahead else note)
+
+    def snapshot_writes(self, draft: Draft, boundary: Boundary) -> list[Write]:
+        """Empty if nothing is to be written. The step is the last draft of the first."""
         if self.replay_only:
-            return self._pretend
-        settles = self.ledger.take_outlived() if draft.safe else ()
-        self._map_has_failed &= not draft.safe
+            return []
         with self.lock:
-            seen = (
-                self.failures.built_on_by_all if draft.safe else self.failures.built_on_by_snapshot
-            )
-            verdicts = self._with_pending(seen())
-
-        def commit() -> Written:
-            written = self.write([draft], verdicts=verdicts, settles=settles)[-1]
-            if draft.safe or not merge:
-                self._latest_is_ahead = False
-            return written
-
-        return commit
+            # Another thread may have begun a call while the state was being captured.
+            is_safe = boundary.note is not _UNSAFE and boundary.started == self._activity.started
+            self._map_has_failed &= not is_safe
+            failures = self.failures
+            seen = failures.built_on_by_all() if is_safe else failures.built_on_by_snapshot()
+            verdicts = self._with_pending(seen)
+        draft = draft._replace(note=draft.note | (boundary.note if is_safe else _UNSAFE))
+        settles = self.ledger.outlived_now() if is_safe else ()
+        return self._writes([draft], verdicts=verdicts, settles=settles)
 
     def _boundary_note(self) -> Note:
         if not self._activity.is_quiet():
@@ -328,15 +335,7 @@ class Session:
             return _UNSAFE
         return {"since": self._last, "open": bounds} if bounds else {"since": self._last}
 
-    def _pretend(self) -> Written:
+    def pretend_step(self) -> Written:
         with self.lock:
             self._last = positions.of_step(positions.step_at(self._last) + 1)
             return Written(self._last, b"", now())
-
-
-def take_hold(engine: Engine, key: bytes, name: str) -> Callable[[], None]:
-    engine.require("write")
-    release = engine.backend.hold(key)
-    if release is None:
-        raise RunLocked(f"run {name!r} is being recorded by another holder")
-    return release

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._chain.notes import Note
-from .._chain.segment import Manifest
 from .._format.framing import parsing
+from .._log.notes import Note
+from .._log.segment import Manifest
 from . import entries
 
 IDENTIFYING = ("args", "check", "key")
@@ -68,8 +68,8 @@ class Slot:
     def add(self, entry: Manifest) -> None:
         note, status = entry.note, entry.note["status"]
         self.positions.append(entry.position)
-        if status == entries.RETRY:
-            self.retry = "built_on" not in note
+        if status == entries.RETRY or "built_on" in note:
+            self.retry = status == entries.RETRY
             return
         # A placeholder may be committed just after the outcome that it stands in for.
         if not (self.note and "placeholder" in note):

@@ -10,8 +10,8 @@ import ormsgpack
 
 from .._errors import InvalidInput, Unserializable
 from .._format.tags import FORMAT_1_TAGS
+from .._guard import Guard
 from .._limits import check_name
-from .._secrets.guard import Guard
 from .._values.encode import Encoder
 from .._values.references import is_sentinel, lower_reference
 from . import entries

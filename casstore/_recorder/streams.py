@@ -10,9 +10,9 @@ from contextlib import suppress
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from .._chain.notes import Note
 from .._errors import Error, InvalidInput, ReplayMiss, Unserializable
 from .._format.framing import parsing
+from .._log.notes import Note
 from .._values.decode import decode
 from .._values.encode import encode_in_memory
 from .._values.tree import read_tree
@@ -21,7 +21,7 @@ from .call import Call, Outcome
 from .context import Scope
 from .driving import Driver, drive
 from .outcomes import log_outcome
-from .quiet import current_task
+from .safe_point import current_task
 from .session import Session
 from .slots import Slot
 from .spec import StreamKind, encoded_argument, stream_kind

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from .._chain.reader import Reader
-from .._chain.segment import Manifest
 from .._engine import Engine
 from .._format import heads
 from .._format.framing import parsing
+from .._log.head_updates import is_held
+from .._log.segment import Manifest
+from .._log.view import View
 from .._maintenance.listing import IN_DOUBT, open_doubts
 from .._reports import moment
 from .._snapshots import unsealer
@@ -43,23 +44,23 @@ class CallLine:
 
 
 def timeline(engine: Engine, key: bytes, *, reveal: bool) -> list[StepLine | CallLine]:
-    reader, unseal = engine.reader(key), unsealer(engine, reveal)
-    head = reader.read_head()
-    doubts, is_held = open_doubts(engine, head), engine.is_held(key, head)
+    view, unseal = engine.log.view(key), unsealer(engine, reveal)
+    head = view.read_head()
+    doubts, has_holder = open_doubts(engine, head), is_held(engine.backend, key, head)
     lines: list[StepLine | CallLine] = []
     calls: dict[int, tuple[int, CallLine]] = {}  # by ticket: where its line is
-    for manifest in reader.scan(0, head.last):
+    for manifest in view.scan(0, head.last):
         note = manifest.note
         with parsing("a record's note"):
             if manifest.is_step:
                 lines.append(step_line(manifest, unseal))
                 continue
-            if note.get("status") == entries.RETRY:
+            if note.get("status") == entries.RETRY or "built_on" in note:
                 continue
-            line = _call_line(reader, manifest, unseal)
+            line = _call_line(view, manifest, unseal)
             if note.get("within") in calls:
                 line = replace(line, depth=calls[note["within"]][1].depth + 1)
-            if line.status == entries.BEGUN and is_held:
+            if line.status == entries.BEGUN and has_holder:
                 line = replace(line, status=heads.RUNNING)
             elif line.status in (entries.BEGUN, entries.ERROR) and note.get("effect") in doubts:
                 line = replace(line, status=IN_DOUBT)
@@ -88,9 +89,9 @@ def step_line(manifest: Manifest, unseal: Unseal | None) -> StepLine:
     )
 
 
-def _call_line(reader: Reader, manifest: Manifest, unseal: Unseal | None) -> CallLine:
+def _call_line(view: View, manifest: Manifest, unseal: Unseal | None) -> CallLine:
     note, time = manifest.note, moment(manifest.time)
-    data = reader.load(manifest, {"args"}.intersection(manifest.names)).get("args")
+    data = view.load(manifest, {"args"}.intersection(manifest.names)).get("args")
     return CallLine(
         str(note["type"]),
         str(note["call"]),

@@ -12,7 +12,7 @@ from .driving import Driver
 from .iterators import iterator_of
 from .misses import warn
 from .outcomes import log_outcome, logged_outcome, miss
-from .quiet import current_task
+from .safe_point import current_task
 from .session import Session
 from .slots import Slot
 from .spec import encoded_argument

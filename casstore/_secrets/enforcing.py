@@ -35,6 +35,7 @@ class Enforcer:
 
     def __init__(self, sealer: Sealer | None, extra: Lower | None = None) -> None:
         self._sealer = sealer
+        self.has_key = sealer is not None
         self.encoder = Encoder(self._seal_marked if sealer else None, extra)
         self.drops: set[str] = set()  # the rules that matched
         self._packs_seals = False

@@ -153,6 +153,10 @@ class Cursor:
         states = sorted(self._all_states(), key=lambda state: (state[0].text, state[1]))
         return [(rule, rule.parts[at:]) for rule, at in states]
 
+    def rules_by_index(self) -> list[tuple[Rule, tuple[Part, ...]]]:
+        """Those of `remaining` that may treat one item of a list here unlike another."""
+        return [(rule, rest) for rule, rest in self.remaining() if rest and _names_indexes(rest[0])]
+
     def _finished(self) -> frozenset[_State]:
         return frozenset((rule, len(rule.parts)) for rule in self.matched)
 
@@ -206,3 +210,9 @@ def _is_searchable(text: str) -> bool:
 
 def _by_text(rule: Rule) -> str:
     return rule.text
+
+
+def _names_indexes(part: Part) -> bool:
+    if type(part) is Glob:
+        return part != ANY_KEY and part.literal.isdigit()
+    return type(part) is str and part.isdigit()

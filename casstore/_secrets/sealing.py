@@ -6,6 +6,7 @@ hash over all the sealed parts fixes their number and order.
 
 import hmac
 from collections.abc import Iterator
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,12 @@ from blake3 import blake3
 from .._errors import Corrupt, Error, MissingKey
 from .._format.framing import parsing
 from .._format.header import FORMAT_VERSION
+from .._format.records import header_length
 from .._format.tags import CONTENT_INDEX, Tag
 from .._values.encode import Encoder, container_header, has_plain_keys
 from .._values.naming import Refusal
 from .._values.tree import SCALARS, Tagged, is_secret
+from .growing_texts import LONG_BYTES, GrowingTexts, is_long_text
 from .keys import KeyProvider, Keyring, checked_key
 
 _KEY_ID_BYTES = 8
@@ -59,27 +62,41 @@ class _Key:
         return hasher.update(stream).digest(_MAC_BYTES)
 
 
+class _Cache:
+    """From a context and an item's encoding to its sealed parts, in two generations."""
+
+    def __init__(self) -> None:
+        self.recent: dict[bytes, dict[bytes, bytes]] = {}
+        self.older: dict[bytes, dict[bytes, bytes]] = {}
+        self.recent_bytes = 0
+
+
 class Sealer:
     def __init__(self, provider: KeyProvider) -> None:
         self._provider = provider
         self._keys: dict[bytes, _Key] = {}
-        # From a context and an item's encoding to its sealed parts.
-        self._recent: dict[bytes, dict[bytes, bytes]] = {}
-        self._older: dict[bytes, dict[bytes, bytes]] = {}
-        self._recent_bytes = 0
+        self._cache = _Cache()
+        self._texts = GrowingTexts()
+
+    def in_run(self, name: str) -> "Sealer":
+        """Shares this one's keys and caches."""
+        sealer = copy(self)
+        sealer._texts = self._texts.in_run(name)
+        return sealer
 
     @property
     def key_file(self) -> Path | None:
         return self._provider.path if isinstance(self._provider, Keyring) else None
 
     def seal(self, value: Any, rule: str, encoder: Encoder) -> Tagged:
-        if self._recent_bytes > _CACHE_BYTES:
-            self._older, self._recent, self._recent_bytes = self._recent, {}, 0
+        cache = self._cache
+        if cache.recent_bytes > _CACHE_BYTES:
+            cache.older, cache.recent, cache.recent_bytes = cache.recent, {}, 0
         key = next(self._each_key())
         context = key.context(rule)
-        parts = _Parts(key, context, encoder, self._recent, self._older)
+        parts = _Parts(key, context, encoder, cache, self._texts)
         stream = parts.of_value(value)
-        self._recent_bytes += parts.cached_bytes
+        cache.recent_bytes += parts.cached_bytes
         return Tagged(Tag.SEALED, [key.id, rule, key.mac(context, stream), stream])
 
     def seal_encoded(self, encoded: bytes) -> Tagged:
@@ -98,10 +115,13 @@ class Sealer:
             if not hmac.compare_digest(mac, key.mac(context, stream)):
                 raise Corrupt("a sealed value was altered")
             try:
-                padded = (key.cipher.decrypt(part, [context]) for part in _split(stream))
-                return b"".join([part[: part.rindex(0x80)] for part in padded])
+                sealed = list(_split(stream))
+                padded = (key.cipher.decrypt(part[4:], [context]) for part in sealed)
+                parts = [part[: part.rindex(0x80)] for part in padded]
             except InvalidTag:
                 raise Corrupt("a sealed value was altered") from None
+            self._texts.learn(context, parts, sealed)
+            return b"".join(parts)
 
     def _each_key(self) -> Iterator[_Key]:
         try:
@@ -121,18 +141,14 @@ class _Parts:
     """Cuts a value's encoding into parts, and seals each."""
 
     def __init__(
-        self,
-        key: _Key,
-        context: bytes,
-        encoder: Encoder,
-        recent: dict[bytes, dict[bytes, bytes]],
-        older: dict[bytes, dict[bytes, bytes]],
+        self, key: _Key, context: bytes, encoder: Encoder, cache: _Cache, texts: GrowingTexts
     ) -> None:
         self._key = key
         self._context = context
         self._encoder = encoder
-        self._recent = recent.setdefault(context, {})
-        self._older = older.get(context, {})
+        self._recent = cache.recent.setdefault(context, {})
+        self._older = cache.older.get(context, {})
+        self._texts = texts
         self.cached_bytes = 0
 
     def of_value(self, value: Any) -> bytes:
@@ -167,8 +183,24 @@ class _Parts:
             inner = self._encoder.pack(payload)
             if encoded.endswith(inner):
                 return self._seal(encoded[: -len(inner)]) + self._of_container(payload, inner)
-        # Text is never cut: whoever could move a secret across a cut could guess it byte by byte.
+        if is_long_text(encoded):
+            return self._of_text(b"", encoded)
         return self._recent.get(encoded) or self._remember(encoded, self._seal(encoded))
+
+    def _of_text(self, key: bytes, encoded: bytes) -> bytes:
+        """`key` is the encoding of its key in a dict, if it has one."""
+        skip = header_length(encoded)
+        body = memoryview(encoded)[skip:]
+        earlier = self._texts.start_of(self._context, body)
+        if earlier is None or (earlier.size == len(body) and not earlier.sealed):
+            self._texts.remember(self._context, body, b"")
+            whole = key + encoded
+            return self._recent.get(whole) or self._remember(whole, self._seal(whole))
+        # Its header changes as it grows, so from now on that is a part of its own.
+        new = bytes(body[earlier.size if earlier.sealed else 0 :])
+        sealed = earlier.sealed + (new and self._seal(new))
+        self._texts.remember(self._context, body, sealed)
+        return self._seal(key + encoded[:skip]) + sealed
 
     def _payload(self, value: Any) -> Any:
         """What an extension holds, if it is a container whose encoding ends with that."""
@@ -191,6 +223,9 @@ class _Parts:
         sealed = list(map(self._recent.get, items))
         for index in [index for index, parts in enumerate(sealed) if parts is None]:
             item, key = items[index], keys[index]
+            if len(item) > LONG_BYTES and is_long_text(text := item[len(key) :]):
+                sealed[index] = self._of_text(key, text)
+                continue
             parts = self._older.get(item)
             if parts is None:
                 if len(item) < _SPLIT_FROM_BYTES or type(values[index]) in _LEAVES:
@@ -218,8 +253,9 @@ class _Parts:
 
 
 def _split(stream: bytes) -> Iterator[bytes]:
+    """Each part, with its length in front."""
     at = 0
     while at < len(stream):
         end = at + 4 + int.from_bytes(stream[at : at + 4])
-        yield stream[at + 4 : end]
+        yield stream[at:end]
         at = end

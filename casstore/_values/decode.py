@@ -22,9 +22,9 @@ from . import (
     standard,
     zones,
 )
-from .collector import without_collections
 from .hints import show
 from .naming import found_classes
+from .python_gc import without_collections
 from .secret import Secret
 from .tree import Encoded, Tagged, Unpacker, Unseal, contents, expect, is_secret
 

@@ -65,7 +65,7 @@ class ExceptionFilter:
         finally:
             self._open.remove(id(error))
         # An SDK strips the request that it keeps, but the error behind its own has the original.
-        for cause in _chain(error):
+        for cause in _log(error):
             for value in list(vars(cause).values()):
                 self._note_request(value)
         if not self._requests:
@@ -96,7 +96,7 @@ class ExceptionFilter:
             return f"<{type(arg).__name__}>"
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
+def _log(error: BaseException | None) -> Iterator[BaseException]:
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

@@ -18,9 +18,8 @@ from agent_framework import (
     WorkflowMessage,
 )
 
-from .._errors import Unserializable
-from .._secrets.layouts import agent_framework as layout
-from .._secrets.layouts.agent_framework import field_name, field_parts
+from .. import Unserializable
+from .._adapter import agent_framework_paths as layout
 
 Fields = dict[str, Any]
 
@@ -176,7 +175,7 @@ class _Splitter:
         return self._lift(value, section, sender, str(number))
 
     def _lift(self, value: Any, *parts: str) -> str:
-        name = field_name(*self._prefix, *parts)
+        name = layout.field_name(*self._prefix, *parts)
         self._fields[name] = value
         return name
 
@@ -192,7 +191,7 @@ class _Joiner:
         state: dict[str, Any] = {}
         executors: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for name, value in self._fields.items():
-            parts = field_parts(name)
+            parts = layout.field_parts(name)
             if name == layout.CHECKPOINT or tuple(parts[: len(self._prefix)]) != self._prefix:
                 continue
             match parts[len(self._prefix) :]:

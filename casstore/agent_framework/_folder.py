@@ -11,10 +11,8 @@ from typing import NamedTuple
 from agent_framework import FileCheckpointStorage
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .._errors import ContractViolation, InvalidInput, MissingKey, NotFound, Unserializable
-from .._limits import check_name
-from .._reports import MigrationReport
-from .._store import Store
+from .. import ContractViolation, InvalidInput, MissingKey, NotFound, Store, Unserializable
+from .._adapter import MigrationReport, check_name
 from ._checkpoints import Checkpoints, rank_at
 
 
@@ -45,7 +43,7 @@ def import_folder(
     if not files:
         raise InvalidInput(f"{os.fspath(path)!r} holds no checkpoint files")
     source = FileCheckpointStorage(folder, allowed_checkpoint_types=list(allowed_types))
-    checkpoints = Checkpoints(store._engine)
+    checkpoints = Checkpoints(store)
     stored = {workflow: checkpoints.ranks(workflow) for workflow in {f.workflow for f in files}}
     added = 0
     with asyncio.Runner() as runner:
@@ -53,8 +51,8 @@ def import_folder(
             if stored[file.workflow].get(file.id) != file.rank:
                 with _naming(file.path):
                     checkpoint = runner.run(source.load(file.path.stem))
-                    commit = checkpoints.capture(checkpoint, keep_time=True)
-                commit()
+                    draft = checkpoints.capture(checkpoint, keep_time=True)
+                checkpoints.commit(checkpoint.workflow_name, draft)
                 added += 1
             if progress:
                 progress(done, len(files))

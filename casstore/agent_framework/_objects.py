@@ -7,12 +7,18 @@ from typing import Any
 
 from agent_framework import AgentResponse, ChatResponse, Content, Message, SecretString
 
-from .._format.tags import Tag
-from .._values import decode
-from .._values.classes import attributes_of, with_attributes
-from .._values.kinds import is_plain_class
-from .._values.naming import find_class, name_of
-from .._values.tree import Tagged, expect
+from .._adapter import BUILDERS as CORE_BUILDERS
+from .._adapter import (
+    Builders,
+    Tag,
+    Tagged,
+    attributes_of,
+    expect,
+    find_class,
+    is_plain_class,
+    name_of,
+    with_attributes,
+)
 from ._types import build_type, import_if_framework, is_framework_class, lower_type
 
 _RAW = "raw_representation"  # a provider's live object, which the framework never persists
@@ -75,7 +81,7 @@ def _build_object(payload: list[Any]) -> Any:
 
 def _build_secret(payload: list[Any]) -> Any:
     if payload[0] != SecretString.__name__:
-        return decode.BUILDERS[Tag.SECRET](payload)
+        return CORE_BUILDERS[Tag.SECRET](payload)
     return SecretString(expect(str, payload[1]))
 
 
@@ -91,9 +97,9 @@ def _importing(build: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 _NAMING_TAGS = (Tag.DATACLASS, Tag.ENUM, Tag.NAMED_TUPLE, Tag.PYDANTIC, Tag.EXCEPTION)
 
-BUILDERS: decode.Builders = {
-    **decode.BUILDERS,
-    **{tag: _importing(decode.BUILDERS[tag]) for tag in _NAMING_TAGS},
+BUILDERS: Builders = {
+    **CORE_BUILDERS,
+    **{tag: _importing(CORE_BUILDERS[tag]) for tag in _NAMING_TAGS},
     Tag.SECRET: _build_secret,
     Tag.FRAMEWORK_OBJECT: _build_object,
     Tag.CLASS: build_type,

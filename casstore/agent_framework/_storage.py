@@ -4,13 +4,13 @@ import asyncio
 import logging
 import os
 from typing import Self
+from weakref import WeakValueDictionary
 
 from agent_framework import WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .._errors import Error, NotFound
-from .._format.heads import run_key
-from .._store import Store, open
+from .. import Error, NotFound, Store, open
+from .._adapter import Draft
 from ._checkpoints import Checkpoints
 
 _logger = logging.getLogger("casstore.agent_framework")
@@ -29,18 +29,25 @@ class CasstoreCheckpointStorage:
     def __init__(self, store: Store | str | os.PathLike[str]) -> None:
         self._owns_store = not isinstance(store, Store)
         self.store = store if isinstance(store, Store) else open(store)
-        self._checkpoints = Checkpoints(self.store._engine)
+        self._checkpoints = Checkpoints(self.store)
+        self._saving: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def save(self, checkpoint: WorkflowCheckpoint) -> str:
         """Durable on return. The checkpoint is captured before anything is awaited."""
         try:
-            commit = self._checkpoints.capture(checkpoint)
-            return await self.store._engine.in_order(run_key(checkpoint.workflow_name), commit)
+            draft = self._checkpoints.capture(checkpoint)
+            await asyncio.shield(self._commit(checkpoint.workflow_name, draft))
+            return str(draft.note["key"])
         except Error as error:
             # A graph workflow catches this and carries on, with nothing to resume from.
             name = getattr(checkpoint, "workflow_name", None)
             _logger.error("A checkpoint of workflow %r was NOT saved: %s", name, error)
             raise
+
+    async def _commit(self, workflow: str, draft: Draft) -> None:
+        """A checkpoint's lane depends on the saves before it, so a workflow's saves take turns."""
+        async with self._saving.setdefault((asyncio.get_running_loop(), workflow), asyncio.Lock()):
+            await asyncio.to_thread(self._checkpoints.commit, workflow, draft)
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
         checkpoint = await asyncio.to_thread(self._checkpoints.load, checkpoint_id)

@@ -11,12 +11,19 @@ from contextlib import suppress
 from functools import lru_cache, reduce
 from typing import Any
 
-from .._errors import Unserializable
-from .._format.tags import Tag
-from .._values.hints import is_value_class, subscript
-from .._values.models import model_class
-from .._values.naming import Refusal, class_name, find_class, name_of
-from .._values.tree import Tagged, expect
+from .. import Unserializable
+from .._adapter import (
+    Refusal,
+    Tag,
+    Tagged,
+    class_name,
+    expect,
+    find_class,
+    is_value_class,
+    model_class,
+    name_of,
+    subscript,
+)
 
 _IMPORTABLE = ("agent_framework", "agent_framework_orchestrations")
 _CONSTANTS: dict[str, Any] = {

@@ -5,7 +5,7 @@ from typing import Any
 
 import httpx2
 
-from .._recorder.context import scope_for
+from .._adapter import scope_for
 from ._exchanges import AsyncExchange, Exchange
 from ._requests import arguments_of
 from ._sdk_errors import passing_through_sdks

@@ -8,10 +8,7 @@ from typing import Any
 
 import httpx2
 
-from .._recorder import entries
-from .._recorder.context import Scope
-from .._recorder.running import record
-from .._recorder.spec import Spec
+from .._adapter import TOOL, Scope, Spec, record
 from ._progress import VERDICTS, Outage, Progress
 from ._replies import ReplyPacking
 
@@ -27,7 +24,7 @@ def _without_verdict() -> Iterator[None]:
 
 class _Exchange:
     def __init__(self, spec: Spec, scope: Scope, arguments: dict[str, Any]) -> None:
-        self.progress = Progress(has_contract=bool(scope.session.engine.guard.contract._encoded))
+        self.progress = Progress(has_contract=bool(scope.session.guard.contract._encoded))
         self.live: httpx2.Response | None = None  # None in a replay
         self.elapsed: timedelta | None = None  # which a response reads from its stream
         self._began = time.perf_counter()
@@ -132,7 +129,7 @@ async def _afetch(exchange: AsyncExchange, method: str, url: str, body: Any) -> 
 _SYNC, _ASYNC = (
     Spec.of(
         fetch,
-        entries.TOOL,
+        TOOL,
         "http",
         ignore=["exchange"],
         transient=(Outage, httpx2.RequestError),

@@ -6,10 +6,8 @@ from typing import Any
 
 import httpx2
 
-from .._errors import Unserializable
-from .._secrets.guard import Guard
-from .._values.credentials import clean_headers, clean_url, masked
-from .._values.encode import encode_in_memory
+from .. import Unserializable
+from .._adapter import Guard, clean_headers, clean_url, encode_in_memory, masked
 from ._events import event_bytes, parse_event, split_events, style_of_events
 from ._requests import content_type, credentials_of
 from ._runs import merge_runs, split_runs

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 
 import httpx2
 
-from .._values.credentials import clean_url, credentials_in, masked
+from .._adapter import clean_url, credentials_in, masked
 
 
 def arguments_of(request: httpx2.Request) -> dict[str, Any] | None:

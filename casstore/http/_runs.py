@@ -8,8 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import accumulate, groupby, pairwise, repeat
 from typing import Any
 
-from .._format.framing import utf8
-from .._values.credentials import masked
+from .._adapter import masked, utf8
 from ._events import Event
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from .._errors import Error, ReplayWarning
+from .. import Error, ReplayWarning
 
 _BASES = {"openai": "OpenAIError", "anthropic": "AnthropicError"}
 

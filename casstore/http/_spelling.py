@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from .._format.framing import utf8
+from .._adapter import utf8
 
 # Their positions are stored, so new ones go at the end.
 _STYLES: list[dict[str, Any]] = [

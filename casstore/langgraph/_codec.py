@@ -6,11 +6,8 @@ from typing import Any
 import ormsgpack
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from .._errors import MissingKey
-from .._format.framing import parsing
-from .._format.tags import PACKED_TAGS, Tag
-from .._secrets.langgraph_screen import Serialized
-from .._values.tree import Encoded, Unpacker, Unseal
+from .. import MissingKey
+from .._adapter import PACKED_TAGS, Encoded, Serialized, Tag, Unpacker, Unseal, parsing
 
 MSGPACK = "msgpack"
 
@@ -37,7 +34,7 @@ def to_field(kind: str, data: bytes) -> Serialized:
     return Serialized(pack(ormsgpack.Ext(Tag.LANGGRAPH_TYPED, pack([kind, data]))))
 
 
-def from_field(stored: Encoded, serde: SerializerProtocol, unseal: Unseal | None) -> Any:
+def from_field(serde: SerializerProtocol, stored: Encoded, unseal: Unseal | None) -> Any:
     data = bytes(stored)
     with parsing("a stored value"):
         if _SEALED in data or _MAP.search(data):

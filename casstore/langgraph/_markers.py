@@ -6,10 +6,8 @@ from typing import Any
 import pydantic
 import pydantic.v1
 
-from .._format.tags import Tag
-from .._secrets.langgraph_screen import Serialized
-from .._values.secret import Secret
-from .._values.tree import Unpacker
+from .. import Secret
+from .._adapter import Serialized, Tag, Unpacker
 from ._codec import extension, pack
 
 _CLASSES = (

@@ -13,8 +13,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from .._secrets.langgraph_screen import Serialized
-from .._values.encode import container_header
+from .._adapter import Serialized, container_header
 from ._codec import MSGPACK, to_field
 
 _GENERATION_BYTES = 32 << 20  # two generations are kept

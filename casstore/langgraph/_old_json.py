@@ -1,4 +1,4 @@
-"""Turns LangGraph's older JSON serialization into its msgpack, in which rules can see fields.
+"""EffectLocks LangGraph's older JSON serialization into its msgpack, in which rules can see fields.
 
 No object is built on the way, so an import needs none of the user's classes.
 """
@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.load.mapping import OLD_CORE_NAMESPACES_MAPPING, SERIALIZABLE_MAPPING
 
-from .._format.tags import Tag
+from .._adapter import Tag
 from ._codec import extension
 
 _MOVED = {

@@ -1,19 +1,19 @@
 """How a checkpoint becomes a step, and a task's writes a log entry."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from .._chain.notes import Note
-from .._chain.writer import Draft
-from .._engine import Engine
-from .._errors import InvalidInput, Unserializable
-from .._format import heads
-from .._limits import check_name
-from .._secrets.langgraph_screen import Serialized
-from .._secrets.layouts import langgraph as layout
+from .. import InvalidInput, Unserializable
+from .._adapter import Draft, Note, Runs, Serialized, check_name
+from .._adapter import langgraph_paths as layout
 
 Dump = Callable[[Any], Serialized]
 Fields = dict[str, Serialized]
+
+KIND = "langgraph"
+# What precedes a system prompt, which many threads share. The group is its length.
+SYSTEM_PROMPT = re.compile(b"SystemMessage.\xa7content\xda(..)", re.DOTALL)
 
 NO_TRANSCRIPTS = (
     "CasstoreSaver does not support TranscriptChannel; use add_messages, with which it also"
@@ -88,8 +88,8 @@ def writes_record(
     return fields, {**_note(lane, key), "task": str(task_id), "path": task_path}
 
 
-def draft(engine: Engine, fields: Fields, note: Note) -> Draft:
-    return engine.guard.draft(fields, note, is_step="task" not in note, kind=heads.LANGGRAPH)
+def draft(runs: Runs, name: str, fields: Fields, note: Note) -> Draft:
+    return runs.draft(name, fields, note, is_step="task" not in note)
 
 
 def _note(lane: str, key: str) -> Note:

@@ -1,9 +1,9 @@
 """The checkpointer."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from typing import Any, NoReturn, Self
 
@@ -23,21 +23,16 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from .._chain.writer import Draft
-from .._engine import check_kind
-from .._errors import InvalidInput, NotFound, Unserializable
-from .._format import heads
-from .._maintenance.lifecycle import fork_run
-from .._opening import Location
-from .._secrets.langgraph_screen import Serialized
-from .._store import Store, open
+from .. import InvalidInput, NotFound, Store, Unserializable, open
+from .._adapter import Draft, Location, Runs, Serialized
 from . import _records, _removal
-from ._commits import Batch, Commits
 from ._listing import list_checkpoints
 from ._markers import SECRET_TYPES, mark_secret_subclasses
 from ._messages import MessageCache
 from ._records import thread_name
-from ._thread import config_of, open_thread
+from ._thread import Thread, config_of, open_thread
+
+_LINGER_SECONDS = 0.0005  # long enough for a checkpoint that is on its way
 
 
 class CasstoreSaver(BaseCheckpointSaver[str]):
@@ -54,8 +49,7 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
             self.serde = self.with_allowlist(SECRET_TYPES).serde
         self._owns_store = not isinstance(store, Store)
         self.store = store if isinstance(store, Store) else open(store)
-        self._engine = self.store._engine
-        self._commits = Commits(self._engine)
+        self._runs = Runs(self.store, _records.KIND)
         self._messages = MessageCache()
         self._has_deltas = False  # as of the last checkpoint
 
@@ -66,7 +60,8 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        self._commits.flush(*self._checkpoint(config, checkpoint, metadata))
+        name, draft, shared_text = self._checkpoint(config, checkpoint, metadata)
+        self._runs.append(name, [draft], shared_text=shared_text)
         return config_of(*_address(config), checkpoint["id"])
 
     def put_writes(
@@ -77,22 +72,19 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         if writes:
-            batch, draft = self._writes(config, writes, task_id, task_path)
-            if not self._has_deltas:  # else LangGraph holds the checkpoint back until this returns
-                self._commits.linger(batch)
-            self._commits.flush(batch, draft)
+            name, draft = self._writes(config, writes, task_id, task_path)
+            # The next checkpoint comes on another thread, and can share the flush. With delta
+            # channels, LangGraph holds it back until this returns.
+            self._runs.append(name, [draft], linger=0 if self._has_deltas else _LINGER_SECONDS)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id, lane = _address(config)
-        wanted = get_checkpoint_id(config)
-        while thread := open_thread(self._engine, self.serde, thread_id):
-            with suppress(NotFound):  # gc got in between two reads
-                key = str(wanted) if wanted else thread.keyed.latest_key(lane)
-                found = None if key is None else thread.checkpoint(lane, key)
-                if wanted:
-                    return found and found._replace(config=config)
-                if found or key is None:
-                    return found
+        with suppress(NotFound):
+            thread = Thread(self._runs, self.serde, thread_id)
+            if wanted := get_checkpoint_id(config):
+                found = thread.checkpoint(lane, str(wanted))
+                return found and found._replace(config=config)
+            return thread.latest(lane)
         return None
 
     def list(
@@ -105,35 +97,32 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
     ) -> Iterator[CheckpointTuple]:
         scope = config.get("configurable", {}) if config else {}
         before_key = get_checkpoint_id(before) if before else None
-        found = list_checkpoints(self._engine, self.serde, scope, filter, before_key)
+        found = list_checkpoints(self._runs, self.serde, scope, filter, before_key)
         return islice(found, None if limit is None else max(limit, 0))
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         thread_id, lane = _address(config)
-        if thread := open_thread(self._engine, self.serde, thread_id):
+        if thread := open_thread(self._runs, self.serde, thread_id):
             return thread.delta_history(lane, get_checkpoint_id(config), channels)
         return {channel: {"writes": []} for channel in channels}
 
     def delete_thread(self, thread_id: str) -> None:
-        _removal.delete_thread(self._engine, thread_name(thread_id))
+        self._runs.delete(thread_name(thread_id))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        _removal.delete_for_runs(self._engine, set(map(str, _several(run_ids))))
+        _removal.delete_for_runs(self._runs, set(map(str, _several(run_ids))))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        source = heads.run_key(thread_name(source_thread_id))
-        if head := self._engine.reader(source).find_head():
-            check_kind(head, heads.LANGGRAPH)
-            fork_run(self._engine, source, thread_name(target_thread_id), None)
+        self._runs.fork(thread_name(source_thread_id), thread_name(target_thread_id))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        remove = {"keep_latest": _removal.keep_latest, "delete": _removal.delete_thread}
+        remove = {"keep_latest": _removal.keep_latest, "delete": Runs.delete}
         if strategy not in remove:
             raise InvalidInput(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}")
         for thread_id in _several(thread_ids):
-            remove[strategy](self._engine, thread_name(thread_id))
+            remove[strategy](self._runs, thread_name(thread_id))
 
     def get_next_version(self, current: str | None, channel: None) -> str:
         """Text that sorts with other savers' versions. No value is keyed by it, so it may recur."""
@@ -152,7 +141,8 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         saved = config_of(*_address(config), checkpoint["id"])
-        await self._aflush(*self._checkpoint(config, checkpoint, metadata))
+        name, draft, shared_text = self._checkpoint(config, checkpoint, metadata)
+        await self._runs.aappend(name, [draft], shared_text=shared_text)
         return saved
 
     async def aput_writes(
@@ -163,7 +153,8 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         if writes:
-            await self._aflush(*self._writes(config, writes, task_id, task_path))
+            name, draft = self._writes(config, writes, task_id, task_path)
+            await self._runs.aappend(name, [draft])
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await asyncio.to_thread(self.get_tuple, config)
@@ -188,9 +179,7 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         )
 
     async def adelete_thread(self, thread_id: str) -> None:
-        name = thread_name(thread_id)
-        self._commits.close(name)
-        await self._engine.in_order(heads.run_key(name), partial(self.delete_thread, name))
+        await self._runs.adelete(thread_name(thread_id))
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         await asyncio.to_thread(self.delete_for_runs, run_ids)
@@ -220,28 +209,25 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
     async def __aexit__(self, *exc_info: object) -> None:
         await asyncio.to_thread(self.close)
 
-    async def _aflush(self, batch: Batch, draft: Draft) -> None:
-        flush = partial(self._commits.flush, batch, draft)
-        await self._engine.in_order(heads.run_key(batch.name), flush)
-
     def _dump(self, value: Any) -> Serialized:
         field = self._messages.dump(self.serde, value)
         return field if field.is_plain else mark_secret_subclasses(field)
 
     def _checkpoint(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
-    ) -> tuple[Batch, Draft]:
-        """Encode it now, and add it to its thread's next commit."""
+    ) -> tuple[str, Draft, re.Pattern[bytes] | None]:
+        """The thread's name, the checkpoint, and what to share if the thread is about to rest."""
         thread_id, lane = _address(config)
         metadata = get_checkpoint_metadata(config, metadata)
         parent, self._has_deltas = get_checkpoint_id(config), _records.COUNTERS in metadata
         record = _records.checkpoint_record(lane, parent, checkpoint, metadata, self._dump)
-        draft, is_final = _records.draft(self._engine, *record), _records.is_final(lane, checkpoint)
-        return self._commits.add(thread_name(thread_id), draft, is_final=is_final), draft
+        name, is_final = thread_name(thread_id), _records.is_final(lane, checkpoint)
+        draft = _records.draft(self._runs, name, *record)
+        return name, draft, _records.SYSTEM_PROMPT if is_final else None
 
     def _writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
-    ) -> tuple[Batch, Draft]:
+    ) -> tuple[str, Draft]:
         thread_id, lane = _address(config)
         dumped = [
             (WRITES_IDX_MAP.get(channel, index), channel, self._dump(value))
@@ -249,8 +235,8 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         ]
         key = config["configurable"]["checkpoint_id"]
         record = _records.writes_record(lane, key, task_id, path, dumped)
-        draft = _records.draft(self._engine, *record)
-        return self._commits.add(thread_name(thread_id), draft), draft
+        name = thread_name(thread_id)
+        return name, _records.draft(self._runs, name, *record)
 
 
 def _address(config: RunnableConfig) -> tuple[Any, str]:

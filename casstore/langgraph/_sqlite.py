@@ -13,19 +13,10 @@ from typing import Any
 
 import ormsgpack
 
-from .._chain.matching import Buffer
-from .._chain.notes import Note
-from .._chain.writer import Draft
-from .._engine import Engine, check_kind
-from .._errors import Error, InvalidInput, NotFound, Unserializable
-from .._format import heads
-from .._reports import MigrationReport
-from .._secrets.langgraph_screen import Serialized
-from .._secrets.layouts.langgraph import channel_of
-from .._store import Store
+from .. import Error, InvalidInput, NotFound, Store, Unserializable
+from .._adapter import Draft, Encoded, MigrationReport, Note, Runs, Serialized, langgraph_paths
 from . import _records
 from ._codec import MSGPACK, pack, to_field
-from ._commits import commit
 from ._old_json import read_json
 
 _BATCH_RECORDS = 512
@@ -49,7 +40,7 @@ def import_sqlite(
     size = sum(file.stat().st_blocks * 512 for file in files)
     try:
         with _reading(files) as database:
-            job = _Import(store._engine, database, progress)
+            job = _Import(Runs(store, _records.KIND), database, progress)
             threads = database.execute(
                 "SELECT thread_id FROM checkpoints UNION SELECT thread_id FROM writes"
             ).fetchall()
@@ -87,11 +78,11 @@ def _reading(files: list[Path]) -> Iterator[sqlite3.Connection]:
 class _Import:
     def __init__(
         self,
-        engine: Engine,
+        runs: Runs,
         database: sqlite3.Connection,
         progress: Callable[[int, int], None] | None,
     ) -> None:
-        self._engine = engine
+        self._runs = runs
         self._database = database
         self._progress = progress
         self.added = self.skipped = 0
@@ -122,22 +113,22 @@ class _Import:
                 self._commit(name, batch)
                 batch, size = [], 0
         self._commit(name, batch)
-        self._engine.forget(heads.run_key(name))
+        self._runs.forget(name)
 
     def _commit(self, name: str, batch: list[Draft]) -> None:
         if batch:
-            commit(self._engine, name, batch)
+            self._runs.append(name, batch)
         if self._progress:
             self._progress(self.added + self.skipped, self._total)
 
     def _stored(self, name: str) -> _Stored:
-        reader, stored = self._engine.reader(heads.run_key(name)), _Stored()
-        if head := reader.find_head():
-            check_kind(head, heads.LANGGRAPH)
-            for record in reader.scan(0, head.last):
+        stored = _Stored()
+        if self._runs.head(name):
+            view = self._runs.index(name).view
+            for record in view.scan(0, view.head.last):
                 writes = stored.setdefault(_identity(record.note), set())
                 if not record.is_step:
-                    values = reader.load(record, filter(_is_replaceable, record.names))
+                    values = view.load(record, filter(_is_replaceable, record.names))
                     writes.update(_writes({**dict.fromkeys(record.names, b""), **values}))
         return stored
 
@@ -158,7 +149,7 @@ class _Import:
             else:
                 metadata = read_json(metadata) if metadata else {}
                 record = _records.checkpoint_record(lane, parent, checkpoint, metadata, _dump)
-                yield self._draft(*record, time, has_nodes)
+                yield self._draft(thread_id, *record, time, has_nodes)
                 self.added += 1
         rows = self._database.execute(
             f"SELECT task_id, {self._task_path}, idx, channel, type, value FROM writes {where}"
@@ -168,17 +159,21 @@ class _Import:
         for task, group in groupby(rows, lambda write: write[:2]):
             writes = [(at, channel, _field(kind, data)) for *_, at, channel, kind, data in group]
             fields, note = _records.writes_record(lane, key, task[0], task[1], writes)
-            draft = self._draft(fields, note, time, has_nodes)
+            draft = self._draft(thread_id, fields, note, time, has_nodes)
             if not _writes(draft.values) <= stored.get(_identity(note), set()):
                 yield draft
 
     def _draft(
-        self, fields: _records.Fields, note: Note, time: int | None, has_nodes: bool
+        self, thread_id: str, fields: _records.Fields, note: Note, time: int | None, has_nodes: bool
     ) -> Draft:
         # Older releases gave each node a channel, which holds only that node's name.
-        nodes = [n for n in fields if has_nodes and fields[n].data == pack(channel_of(note, n))]
+        nodes = [
+            n
+            for n in fields
+            if has_nodes and fields[n].data == pack(langgraph_paths.channel_of(note, n))
+        ]
         note = {**note, "nodes": nodes} if nodes else note
-        return _records.draft(self._engine, fields, note)._replace(time=time)
+        return _records.draft(self._runs, str(thread_id), fields, note)._replace(time=time)
 
 
 def _identity(note: Note) -> tuple[str, str, str | None]:
@@ -189,7 +184,7 @@ def _is_replaceable(field: str) -> bool:
     return field.startswith("-")  # the index of an interrupt, a resume or an error
 
 
-def _writes(values: Mapping[str, Buffer]) -> set[_Write]:
+def _writes(values: Mapping[str, Encoded]) -> set[_Write]:
     return {(name, bytes(data) if _is_replaceable(name) else b"") for name, data in values.items()}
 
 

@@ -1,6 +1,7 @@
 """Reads a thread's checkpoints and writes back from its run."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -14,13 +15,9 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from .._chain.keyed import KeyedReader
-from .._chain.segment import Manifest
-from .._engine import Engine, check_kind
-from .._errors import Corrupt, MissingKey, NotFound
-from .._format import heads, positions
-from .._format.framing import parsing
-from .._secrets.layouts import langgraph as layout
+from .. import NotFound
+from .._adapter import Manifest, Runs, parsing
+from .._adapter import langgraph_paths as layout
 from ._codec import from_field
 from ._records import thread_name
 
@@ -42,20 +39,26 @@ def config_of(thread_id: Any, lane: str, key: str) -> RunnableConfig:
 class Thread:
     """A short-lived view. It raises `NotFound` for a thread, or a record, that is gone."""
 
-    def __init__(self, engine: Engine, serde: SerializerProtocol, thread_id: Any) -> None:
-        self._engine = engine
-        self._serde = serde
+    def __init__(self, runs: Runs, serde: SerializerProtocol, thread_id: Any) -> None:
+        self._runs = runs
+        self._decode = partial(from_field, serde)
         self._thread_id = thread_id
-        self._reader = engine.reader(heads.run_key(thread_name(thread_id)))
-        self.keyed = KeyedReader(self._reader)
+        self.index = runs.index(thread_name(thread_id))
+        self._view = self.index.view
         self._rebuildable: set[tuple[int, str]] = set()  # a step's position, and a delta channel
-        check_kind(self._reader.head, heads.LANGGRAPH)
+
+    def latest(self, lane: str) -> CheckpointTuple | None:
+        def read() -> CheckpointTuple | None:
+            key = self.index.latest_key(lane)
+            return None if key is None else self.checkpoint(lane, key)
+
+        return self._view.consistently(read)
 
     def checkpoint(
         self, lane: str, key: str, wanted: Mapping[str, Any] | None = None
     ) -> CheckpointTuple | None:
         """None if there is no such checkpoint, or its metadata lacks what is `wanted`."""
-        step, entries = self.keyed.find(lane, key)
+        step, entries = self.index.find(lane, key)
         if step is None:
             return None
         names = step.names
@@ -78,10 +81,10 @@ class Thread:
     ) -> dict[str, DeltaChannelHistory]:
         history: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
         remaining = set(channels)
-        key = key or self.keyed.latest_key(lane)
+        key = key or self.index.latest_key(lane)
         if not (key and channels):
             return history
-        oldest = self.keyed.find(lane, key).step
+        oldest = self.index.find(lane, key).step
         for step, entries in self._ancestors(oldest):
             writes = [write for write in _writes(entries) if write.channel in remaining]
             for write in reversed(self._pending(writes)):
@@ -94,10 +97,10 @@ class Thread:
                 break
         # LangGraph would take what is left of a history for all of it.
         for name in sorted(remaining):
-            is_dropped = self._is_thinned and self.keyed.find(lane, key).step is None
+            is_dropped = self._is_thinned and self.index.find(lane, key).step is None
             if is_dropped or (oldest and name in _inherited(oldest)):
                 raise NotFound(
-                    f"cannot rebuild {name!r} at checkpoint {key!r} of {self._reader.head.name!r}:"
+                    f"cannot rebuild {name!r} at checkpoint {key!r} of {self._view.head.name!r}:"
                     " a checkpoint that it is built from was deleted"
                 )
         for channel in history.values():
@@ -106,15 +109,14 @@ class Thread:
 
     def is_remnant(self, lane: str, key: str) -> bool:
         """Whether it was kept for one of its delta channels, without the history of another."""
-        step = self.keyed.find(lane, key).step if self._is_thinned else None
+        step = self.index.find(lane, key).step if self._is_thinned else None
         if step is None or all(self._can_rebuild(step, name) for name in _inherited(step)):
             return False
-        return key != self.keyed.latest_key(lane)  # an older one must not pass for the latest
+        return key != self.index.latest_key(lane)  # an older one must not pass for the latest
 
     @property
     def _is_thinned(self) -> bool:
-        head = self._reader.head
-        return head.steps <= positions.step_at(head.clock)
+        return self._runs.has_dropped_steps(self._view.head)
 
     def _can_rebuild(self, step: Manifest, name: str) -> bool:
         walked, ancestors = [], self._ancestors(step)
@@ -130,7 +132,7 @@ class Thread:
         seen = {step.note["key"]} if step else set()
         while step and (parent := step.note.get("parent")) and parent not in seen:
             seen.add(parent)
-            step, entries = self.keyed.find(step.note["lane"], parent)
+            step, entries = self.index.find(step.note["lane"], parent)
             if step:
                 yield step, entries
 
@@ -138,26 +140,12 @@ class Thread:
         return [(w.task_id, w.channel, self._load(w.entry, [w.field])[w.field]) for w in writes]
 
     def _load(self, manifest: Manifest, names: Iterable[str]) -> dict[str, Any]:
-        guard, head = self._engine.guard, self._reader.head
-        try:
-            stored = self._reader.load(manifest, names)
-        except Corrupt:
-            self._engine.forget(self._reader.key)
-            raise
-        values = {}
-        for name, data in stored.items():
-            guard.check(head, manifest, name, data)
-            try:
-                values[name] = from_field(data, self._serde, guard.unseal)
-            except MissingKey as error:
-                channel = layout.channel_of(manifest.note, name)
-                raise MissingKey(f"cannot read {channel!r} of {head.name!r}: {error}") from None
-        return values
+        return self._runs.load(self._view, manifest, names, self._decode)
 
 
-def open_thread(engine: Engine, serde: SerializerProtocol, thread_id: Any) -> Thread | None:
+def open_thread(runs: Runs, serde: SerializerProtocol, thread_id: Any) -> Thread | None:
     try:
-        return Thread(engine, serde, thread_id)
+        return Thread(runs, serde, thread_id)
     except NotFound:
         return None
 

@@ -72,7 +72,7 @@ def tell(store: Store, location: str, say: Say) -> Outcome:
         f" has {len(early)} invoices; the last is {last}.",
     )
 
-    head, after = store._engine.reader(run_key(name)).read_head(), store.stats()
+    head, after = store._engine.log.view(run_key(name)).read_head(), store.stats()
     outcome = Outcome(
         name,
         DOCUMENTS,
@@ -91,7 +91,7 @@ def tell(store: Store, location: str, say: Say) -> Outcome:
 
 def _free_name(store: Store) -> str:
     names = (f"demo-{number}" if number > 1 else "demo" for number in count(1))
-    return next(name for name in names if not store._engine.reader(run_key(name)).find_head())
+    return next(name for name in names if not store._engine.log.view(run_key(name)).find_head())
 
 
 def _attempt(location: str, name: str, kill_at: int | None) -> Attempt:

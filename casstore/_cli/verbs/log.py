@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._format.heads import run_key
+from ..._log.head_updates import is_held
 from ..._recorder.resolving import effects_in_doubt
 from ..entries import Entry, log_entries
 from ..options import AsJson, KeyFile, Reveal, RunName, StoreLocation, open_store
@@ -27,10 +28,10 @@ def log(
     """List a run's snapshots and calls, oldest first."""
     with open_store(location, key_file) as store:
         engine, key = store._engine, run_key(run)
-        head = engine.reader(key).read_head()
+        head = engine.log.view(key).read_head()
         entries = log_entries(engine, key, reveal=reveal)
         # While a holder lives, its open effects are merely under way.
-        doubts = [] if engine.is_held(key, head) else effects_in_doubt(engine, head)
+        doubts = [] if is_held(engine.backend, key, head) else effects_in_doubt(engine, head)
         if as_json:
             in_doubt = [effect.label for effect in doubts]
             say_json_object({"run": run, "in_doubt": in_doubt}, "entries", entries)

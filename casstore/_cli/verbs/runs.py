@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from ..._errors import Corrupt
-from ..._maintenance.gathering import chosen_keys
+from ..._log.head_updates import check_not_held
+from ..._maintenance.whole_run import chosen_keys
 from ..._recorder import resolving
 from ..._reports import RunInfo
 from ..exits import UsageError
@@ -70,7 +71,7 @@ def fork(
     """Start a new run from a step of another."""
     with open_store(location, key_file) as store:
         forked = store.run(run).fork(name, at=step)
-        reached = store._engine.reader(forked._key).step(-1).step
+        reached = store._engine.log.view(forked._key).step(-1).step
     if as_json:
         say_json({"run": name, "source": run, "step": reached})
     else:
@@ -93,7 +94,7 @@ def rm(
         # One run that is misspelt or being recorded stops the command before any is deleted.
         for key in chosen_keys(engine.backend, names):
             with suppress(Corrupt):
-                engine.check_not_held(key, engine.reader(key).read_head())
+                check_not_held(engine.backend, key, engine.log.view(key).read_head())
         for name in names:
             if not dry_run:
                 store.delete(name)

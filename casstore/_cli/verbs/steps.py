@@ -6,9 +6,9 @@ import typer
 
 from ..._errors import Error, InvalidInput, MissingKey
 from ..._format.heads import run_key
+from ..._guard import Guard
 from ..._limits import check_name
 from ..._reports import moment
-from ..._secrets.guard import Guard
 from ..._secrets.sealing import Sealer
 from ..._snapshots import step_differences, step_trees, unsealer
 from ..._values.diff import ABSENT

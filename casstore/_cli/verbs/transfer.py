@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from ..._maintenance.archive import export_runs
-from ..._maintenance.gathering import chosen_keys
 from ..._maintenance.transfer import copy_runs
+from ..._maintenance.whole_run import chosen_keys
 from ..._reports import CopyReport
 from ..exits import UsageError
 from ..importers import importer_for

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ..._chain.writer import now
 from ..._errors import InvalidInput
+from ..._log.operations import now
 from ..._maintenance.gc import collect
 from ..._maintenance.retention import Policy
 from ..._maintenance.verify import verify_store

@@ -1,4 +1,4 @@
-"""Turns LMDB's and the operating system's errors into ones that name the cause."""
+"""EffectLocks LMDB's and the operating system's errors into ones that name the cause."""
 
 import errno
 from pathlib import Path

@@ -1,0 +1,89 @@
+"""All that an adapter may use besides the public API.
+
+`Runs` stores and finds its records. The rest turns a framework's objects into stored values, or
+records calls on its behalf.
+"""
+
+from .._format.framing import parsing, utf8
+from .._format.heads import Head
+from .._format.tags import PACKED_TAGS, Tag
+from .._guard import Guard
+from .._kinds import agent_framework as agent_framework_paths
+from .._kinds.langgraph import paths as langgraph_paths
+from .._kinds.langgraph.contract_filter import Serialized
+from .._limits import check_name
+from .._log.index import Index, Noted
+from .._log.notes import Note, rank_of
+from .._log.operations import Draft
+from .._log.segment import Item, Manifest
+from .._log.view import SequentialLoader, Values, View
+from .._opening import Location
+from .._recorder.context import Scope, scope_for
+from .._recorder.entries import TOOL
+from .._recorder.running import record
+from .._recorder.spec import Spec
+from .._reports import MigrationReport
+from .._values.classes import attributes_of, with_attributes
+from .._values.credentials import clean_headers, clean_url, credentials_in, masked
+from .._values.decode import BUILDERS, Builders
+from .._values.encode import container_header, encode_in_memory
+from .._values.hints import is_value_class, subscript
+from .._values.kinds import is_plain_class
+from .._values.models import model_class
+from .._values.naming import Refusal, class_name, find_class, name_of
+from .._values.tree import Encoded, Tagged, Unpacker, Unseal, expect
+from .runs import Runs
+
+__all__ = [
+    "BUILDERS",
+    "PACKED_TAGS",
+    "TOOL",
+    "Builders",
+    "Draft",
+    "Encoded",
+    "Guard",
+    "Head",
+    "Index",
+    "Item",
+    "Location",
+    "Manifest",
+    "MigrationReport",
+    "Note",
+    "Noted",
+    "Refusal",
+    "Runs",
+    "Scope",
+    "SequentialLoader",
+    "Serialized",
+    "Spec",
+    "Tag",
+    "Tagged",
+    "Unpacker",
+    "Unseal",
+    "Values",
+    "View",
+    "agent_framework_paths",
+    "attributes_of",
+    "check_name",
+    "class_name",
+    "clean_headers",
+    "clean_url",
+    "container_header",
+    "credentials_in",
+    "encode_in_memory",
+    "expect",
+    "find_class",
+    "is_plain_class",
+    "is_value_class",
+    "langgraph_paths",
+    "masked",
+    "model_class",
+    "name_of",
+    "parsing",
+    "rank_of",
+    "record",
+    "scope_for",
+    "subscript",
+    "utf8",
+    "with_attributes",
+]

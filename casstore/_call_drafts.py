@@ -1,0 +1,77 @@
+"""Drafts for the recorder's entries, whose parts pass the contract at different moments."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ._format.header import NEWER_CALLS
+from ._format.tags import Tag
+from ._guard import Guard
+from ._log.notes import Note
+from ._log.operations import Draft
+from ._values.references import lower_reference
+from ._values.secret import Secret
+from ._values.tree import Unpacker
+
+
+class Part(NamedTuple):
+    """A call's arguments, result, error or business id, as stored."""
+
+    data: bytes | None  # None if it was dropped whole
+    drops: list[str]
+    features: frozenset[str] = frozenset()
+
+
+def call_part(guard: Guard, call: str, field: str, value: Any) -> Part:
+    extra = lower_reference if field == "args" else None
+    draft = guard.draft({field: value}, {"call": call}, is_step=False, extra=extra)
+    data = bytes(draft.values[field]) if draft.values else None
+    return Part(data, draft.note.get("dropped", []), draft.features)
+
+
+def key_part(guard: Guard, call: str, digest: bytes, args: Part | None) -> Part | None:
+    """None if the digest of a tool's key would let a dropped argument be guessed."""
+    if guard.sealer:
+        return call_part(guard, call, "key", Secret(digest))
+    return None if args is None or args.drops else call_part(guard, call, "key", digest)
+
+
+def stored_key(value: bytes | Secret[bytes]) -> bytes:
+    return value.get_secret_value() if isinstance(value, Secret) else value
+
+
+def call_draft(guard: Guard, note: Note, parts: Mapping[str, Part]) -> Draft:
+    parts = dict(parts)
+    if "id" in parts and hides_something(parts["args"]):
+        del parts["id"]  # it is made from the arguments, so it may hold what they hide
+    if drops := [rule for part in parts.values() for rule in part.drops]:
+        note = {**note, "dropped": sorted({*drops, *note.get("dropped", ())})}
+    if "result" in parts and parts["result"].drops:
+        note = {**note, "partial": True}
+    values = {field: part.data for field, part in parts.items() if part.data is not None}
+    features = frozenset[str]().union(*(part.features for part in parts.values()))
+    if "key" in values or "stream" in note or note.get("awaited"):
+        features |= {NEWER_CALLS}
+    return Draft(values, note, guard.contract._encoded, is_step=False, features=features)
+
+
+def salt_draft(guard: Guard, salt: bytes) -> Draft:
+    """Sealed if it can be, so that a token does not let a business id be guessed."""
+    value = Secret(salt) if guard.sealer else salt
+    return guard.under(b"").draft({"salt": value}, {}, is_step=True)
+
+
+def hides_something(part: Part) -> bool:
+    return bool(part.drops) or part.data is None or _has_sealed(part.data)
+
+
+def _has_sealed(data: bytes | bytearray) -> bool:
+    finder = _SealFinder()
+    finder.unpack(data)
+    return finder.found
+
+
+class _SealFinder(Unpacker):
+    found = False
+
+    def build(self, tag: int, payload: Any) -> Any:
+        self.found |= tag == Tag.SEALED

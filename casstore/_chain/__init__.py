@@ -1,1 +1,0 @@
-"""Saving and restoring encoded values: matching, chunking, manifests and segments."""

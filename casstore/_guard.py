@@ -1,0 +1,133 @@
+"""The one way from values to a draft that can be written, and from stored bytes to values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import ormsgpack
+
+from ._errors import ContractViolation, InvalidInput, MissingKey, Unserializable
+from ._format import heads
+from ._format.framing import parsing
+from ._format.header import NEWER_VALUES
+from ._format.heads import Head
+from ._format.tags import FORMAT_1_TAGS
+from ._kinds import kind_named
+from ._kinds.kind import Place, label_place
+from ._limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_STATE_BYTES, check_name
+from ._log.notes import Note
+from ._log.operations import Draft
+from ._log.segment import Manifest
+from ._secrets.contract import Contract, stored_contract
+from ._secrets.enforcing import Enforcer, check_seals
+from ._secrets.sealing import Sealer
+from ._values.decode import BUILDERS, Builders, decode
+from ._values.encode import Lower
+from ._values.tree import Encoded, Unseal, path_text, read_tree
+
+
+class Guard:
+    def __init__(self, contract: Contract | None, sealer: Sealer | None) -> None:
+        self.contract = contract or Contract()
+        self.sealer = sealer
+        self.unseal: Unseal | None = sealer.unseal if sealer else None
+
+    def under(self, encoded_contract: bytes) -> "Guard":
+        """The same keys, with a contract that a run remembers."""
+        return Guard(stored_contract(encoded_contract), self.sealer)
+
+    def in_run(self, name: str) -> "Guard":
+        """For one run's values. A sealed text that grows there reuses its earlier parts."""
+        return Guard(self.contract, self.sealer.in_run(name)) if self.sealer else self
+
+    def can_extend(self, name: str) -> bool:
+        """Whether new items of a state's list can be stored without a look at the others."""
+        cursor = self.contract._root.step(name)
+        if cursor.dropped_by:
+            return True
+        by_index = cursor.rules_by_index()
+        if shifting := [r.text for r, rest in by_index if r.action == "drop" and len(rest) == 1]:
+            raise ContractViolation(
+                f"cannot append to {name!r}: the contract drops {shifting[0]!r}, so stored items"
+                " have lost their indexes; save the whole list"
+            )
+        return not (cursor.encrypted_by or by_index)
+
+    def place(self, kind: str, note: Note, name: str) -> Place:
+        return kind_named(kind).place(self.contract._root, note, name)
+
+    def draft(
+        self,
+        values: Mapping[str, Any],
+        note: Note,
+        *,
+        is_step: bool,
+        kind: str = heads.SNAPSHOTS,
+        extra: Lower | None = None,
+    ) -> Draft:
+        """Encode now, so that the caller may go on to change its objects."""
+        if len(values) > MAX_FIELDS:
+            raise Unserializable(
+                f"a state has at most {MAX_FIELDS:,} top-level fields; this one has {len(values):,}"
+            )
+        enforcer, root = Enforcer(self.sealer, extra), self.contract._root
+        values = dict(values)  # another thread may be changing it
+        for name in values:
+            if type(name) is not str or len(name) > MAX_NAME_LENGTH:
+                _refuse_name(name)
+        encoded, size = {}, 0
+        fields = kind_named(kind).encode(enforcer, root, note, values)
+        for name, data in zip(values, fields, strict=True):
+            if data is not None:
+                encoded[name] = data
+                size += len(data)
+                if size > MAX_STATE_BYTES:
+                    raise Unserializable(
+                        f"the state passes the limit of {MAX_STATE_BYTES:,} bytes at {name!r}"
+                    )
+        note = dict(note)
+        if "label" in note:
+            label = enforcer.encode(note["label"], *label_place(root))
+            note["label"] = label and ormsgpack.Fragment(label)
+            if label is None:
+                del note["label"]
+        if enforcer.drops:
+            note["dropped"] = sorted({*enforcer.drops, *note.get("dropped", ())})
+        features = frozenset(() if enforcer.encoder.tags <= FORMAT_1_TAGS else [NEWER_VALUES])
+        return Draft(encoded, note, self.contract._encoded, is_step, features)
+
+    def check(self, head: Head, manifest: Manifest, name: str, data: Encoded) -> None:
+        """A reader's own contract binds every record; a run's binds those written under it."""
+        guard = self
+        if not self.contract._encoded:
+            if not head.contract or manifest.position <= head.contract_since:
+                return
+            guard = self.under(head.contract)
+        if guard.contract._root.may_encrypt:
+            with parsing("a stored value"):
+                cursor, path = guard.place(head.kind, manifest.note, name)
+                if cursor.may_encrypt:
+                    check_seals(read_tree(data), cursor, path, guard.contract.encrypt)
+
+    def open(
+        self,
+        head: Head,
+        manifest: Manifest,
+        values: dict[str, Any],
+        builders: Builders = BUILDERS,
+    ) -> dict[str, Any]:
+        """Decodes in place, so that each field's bytes are freed as its objects appear."""
+        for name in values:
+            self.check(head, manifest, name, values[name])
+            try:
+                values[name] = decode(values[name], self.unseal, builders)
+            except (MissingKey, Unserializable) as error:
+                problem = f"cannot restore {path_text((name,))!r} of run {head.name!r}: {error}"
+                raise type(error)(problem) from error.__cause__
+        return values
+
+
+def _refuse_name(name: object) -> None:
+    try:
+        check_name(name, "top-level key of a state", allow_empty=True)
+    except InvalidInput as error:
+        raise Unserializable(str(error)) from None

@@ -1,0 +1,142 @@
+"""Orders a process's writes. One waiting caller at a time commits for all, in one transaction."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from time import monotonic
+
+from .committer import Committer, Request
+from .operations import Receipt, Write
+
+_BATCH_BYTES = 8 << 20
+_STALLED_SECONDS = 0.05  # after this, a huge or blocked commit no longer holds up other runs
+_MAX_GATHER_SECONDS = 0.01
+_GATHER_FROM_CALLERS = 3  # two may be taking turns, and then neither would come
+
+
+@dataclass(eq=False)
+class _Batch:
+    thread: int = field(default_factory=threading.get_ident)
+    began: float = field(default_factory=monotonic)
+    requests: Sequence[Request] = ()
+
+
+class Queue:
+    def __init__(self, committer: Committer) -> None:
+        self._committer = committer
+        self._start()
+
+    def _start(self) -> None:
+        self._pid = os.getpid()
+        self._changed = threading.Condition()  # reentrant, since a signal handler may save
+        self._pending: list[Request] = []
+        self._batches: list[_Batch] = []  # those being committed
+        self._callers = 0  # how many were writing during the last commit
+        self._commit_seconds = 0.0
+        self._wanted = 0  # the number of requests that a batch is waiting for
+
+    def submit(self, writes: Sequence[Write]) -> Request:
+        if self._pid != os.getpid():
+            self._start()  # the parent's threads, and what they held, are not in this child
+        request = Request(writes)
+        with self._changed:
+            self._pending.append(request)
+            if len(self._pending) == self._wanted:
+                self._changed.notify_all()
+        return request
+
+    def wait(self, request: Request, linger: float = 0) -> Receipt:
+        try:
+            self._until_done(request, linger)
+        except BaseException:
+            with self._changed:
+                if request in self._pending:
+                    self._pending.remove(request)
+                    self._changed.notify_all()
+            raise
+        return request.result()
+
+    async def await_(self, request: Request) -> Receipt:
+        import asyncio  # which is slow to load, and loaded by now
+
+        try:
+            waiting = asyncio.get_running_loop().run_in_executor(None, self.wait, request)
+        except RuntimeError:  # the interpreter is shutting down, and starts no more threads
+            return self.wait(request)
+        return await asyncio.shield(waiting)
+
+    def wait_for_queued(self, key: bytes) -> None:
+        with self._changed:
+            taken = (request for batch in self._others() for request in batch.requests)
+            earlier = [request for request in (*taken, *self._pending) if key in request.keys]
+        for request in earlier if self._pid == os.getpid() else ():
+            self._until_done(request, 0)
+
+    def _until_done(self, request: Request, linger: float) -> None:
+        while request.outcome is None:
+            batch = _Batch()
+            try:
+                with self._changed:
+                    while request.outcome is None and not self._may_commit(request):
+                        self._changed.wait(_STALLED_SECONDS)
+                    if request.outcome is not None or request not in self._pending:
+                        return
+                    self._batches.append(batch)
+                    self._gather(linger)
+                    batch.began, batch.requests = monotonic(), self._next_requests()
+                    self._pending = [r for r in self._pending if r not in batch.requests]
+                self._committer.commit(batch.requests)
+            finally:
+                if batch in self._batches:
+                    self._end(batch)
+
+    def _others(self) -> list[_Batch]:
+        return [batch for batch in self._batches if batch.thread != threading.get_ident()]
+
+    def _may_commit(self, request: Request) -> bool:
+        if not (self._batches and (others := self._others())):
+            return True
+        is_stalled = all(monotonic() - batch.began > _STALLED_SECONDS for batch in others)
+        return is_stalled and request in self._unblocked()
+
+    def _gather(self, linger: float) -> None:
+        """The callers of the last commit tend to be back soon, and waiting saves them a flush."""
+        wanted = 2 if linger else 0
+        if self._callers >= _GATHER_FROM_CALLERS:
+            wanted, linger = self._callers, min(self._commit_seconds, _MAX_GATHER_SECONDS)
+        if len(self._pending) < wanted:
+            self._wanted = wanted
+            self._changed.wait_for(lambda: len(self._pending) >= wanted, linger)
+            self._wanted = 0
+
+    def _unblocked(self) -> Iterator[Request]:
+        """The requests that no unfinished request for one of their runs comes before."""
+        blocked = {key for batch in self._others() for r in batch.requests for key in r.keys}
+        for request in self._pending:
+            if blocked.isdisjoint(request.keys):
+                yield request
+            else:
+                blocked |= request.keys
+
+    def _next_requests(self) -> list[Request]:
+        if len(self._pending) == len(self._batches) == 1:
+            return self._pending
+        requests: list[Request] = []
+        size = 0
+        for request in self._unblocked():
+            size += _BATCH_BYTES + 1 if request.writes[0].deletes else request.size
+            if requests and size > _BATCH_BYTES:
+                break
+            requests.append(request)
+        return requests
+
+    def _end(self, batch: _Batch) -> None:
+        with self._changed:
+            self._batches.remove(batch)
+            # If this thread was interrupted, the next caller takes over the others' requests.
+            left = (r for r in batch.requests if r.outcome is None and r not in self._pending)
+            self._pending[:0] = list(left)
+            self._callers = len(batch.requests) + len(self._pending)
+            self._commit_seconds = monotonic() - batch.began
+            self._changed.notify_all()

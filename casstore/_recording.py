@@ -1,0 +1,175 @@
+"""The public face of a recording."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
+from typing import Any, ParamSpec, Self, TypeVar, cast, overload
+
+from ._engine import Engine
+from ._errors import InvalidInput
+from ._recorder.context import Scope, current, under_way
+from ._recorder.decorators import spec_for_call
+from ._recorder.misses import warn
+from ._recorder.running import arecord, record
+from ._recorder.session import Session
+from ._recorder.spec import is_async
+from ._recorder.streams import cut_all, cut_dropped
+from ._run import Run
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R")
+State = TypeVar("State", bound=Mapping[str, Any])
+
+
+class Recording(Run):
+    """A run whose calls are logged while its `with` block lasts. Get one from `Store.record`."""
+
+    def __init__(
+        self, engine: Engine, name: str, sessions: dict[bytes, Session], *, replay_only: bool
+    ) -> None:
+        super().__init__(engine, name, sessions)
+        self._replay_only = replay_only
+        self._session: Session | None = None
+        self._outer: Scope | None = None
+
+    @overload
+    def resume(self, default: None = None) -> dict[str, Any]: ...
+    @overload
+    def resume(self, default: dict[str, Any]) -> Any: ...  # it may be a TypedDict's literal
+    @overload
+    def resume(self, default: State) -> State: ...
+    def resume(self, default: Mapping[str, Any] | None = None) -> Mapping[str, Any]:
+        """The state of the last safe snapshot, or `default`. Calls after that snapshot replay."""
+        state = self._scope("resume").session.resume()
+        if state is None:
+            return {} if default is None else default
+        return state
+
+    def call(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Record one call as a tool with this name. If `function` is async, await the result."""
+        spec = spec_for_call(name, function)
+        run = arecord if is_async(function) else record
+        return cast(R, run(spec, self._scope(name), args, kwargs))
+
+    def map(self, function: Callable[[T], R], items: Iterable[T], *, workers: int = 8) -> list[R]:
+        """Call `function` on each item, in threads that stay inside the recording.
+
+        Results are in the items' order. After an error no further item starts.
+        """
+        if type(workers) is not int or workers < 1:
+            raise InvalidInput("workers must be a whole number from 1 up")
+        if is_async(function):
+            raise InvalidInput("run.map uses threads; for async functions use asyncio.gather")
+        scope = self._scope("map")
+        context = copy_context()
+        context.run(current.set, scope)
+        futures: list[Future[R]] = []
+        running: set[Future[R]] = set()
+        with scope.session.mapping(scope.call):
+            with ThreadPoolExecutor(workers, "casstore-map") as pool:
+                for item in items:
+                    timeout = None if len(running) >= workers else 0
+                    done, running = wait(running, timeout, FIRST_COMPLETED)
+                    if any(future.exception() is not None for future in done):
+                        break
+                    futures.append(pool.submit(context.copy().run, function, item))
+                    running.add(futures[-1])
+            if errors := [e for future in futures if (e := future.exception()) is not None]:
+                scope.session.failures.join(errors)
+                raise errors[0]
+        return [future.result() for future in futures]
+
+    def _scope(self, name: str) -> Scope:
+        if self._session is None:
+            raise InvalidInput(f"{name} needs the recording's `with` block")
+        self._session.check_open(name)
+        scope = current.get()
+        return scope if scope and scope.session is self._session else Scope(self._session)
+
+    def _holder(self) -> Session | None:
+        if self._session is None:
+            return super()._holder()
+        cut_dropped(self._session)
+        return self._session
+
+    def _new_session(self) -> Session:
+        if self._session is not None and self._session.is_open:
+            raise InvalidInput("this recording is already under way")
+        return Session(self._engine, self._name, replay_only=self._replay_only)
+
+    def _enter(self, session: Session) -> Self:
+        self._session, self._outer = session, current.get()
+        if not self._replay_only:
+            self._sessions[self._key] = session
+        under_way[session] = threading.get_ident()
+        current.set(Scope(session))
+        return self
+
+    def _leave(self, error: BaseException | None) -> Session:
+        session = self._session
+        assert session is not None
+        session.streams.is_failing = _is_failure(error)
+        if self._sessions.get(self._key) is session:
+            del self._sessions[self._key]
+        del under_way[session]
+        current.set(self._outer)
+        return session
+
+    def __enter__(self) -> Self:
+        session = self._new_session()
+        session.open()
+        return self._enter(session)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        for message in _close(self._leave(error), error):
+            warn(message)
+
+    async def __aenter__(self) -> Self:
+        session = self._new_session()
+        opening = asyncio.get_running_loop().run_in_executor(None, session.open)
+        try:
+            await asyncio.shield(opening)
+        except asyncio.CancelledError as error:  # the opening goes on, and must not keep the lock
+            await asyncio.shield(_close_once_open(opening, session, error))
+            raise
+        return self._enter(session)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        closing = asyncio.get_running_loop().run_in_executor(
+            None, _close, self._leave(error), error
+        )
+        for message in await asyncio.shield(closing):
+            warn(message)
+
+    def __repr__(self) -> str:
+        return f"<casstore.Recording {self._name!r}>"
+
+
+async def _close_once_open(
+    opening: "asyncio.Future[None]", session: Session, error: BaseException
+) -> None:
+    await asyncio.wait([opening])
+    await asyncio.to_thread(session.close, error)
+
+
+def _is_failure(error: BaseException | None) -> bool:
+    return error is not None and not (isinstance(error, SystemExit) and not error.code)
+
+
+def _close(session: Session, error: BaseException | None) -> list[str]:
+    """Returns the warnings that had to wait for the end."""
+    try:
+        cut_all(session)
+    except BaseException as failure:
+        session.close(failure)
+        raise
+    if _is_failure(error):
+        session.close(error)
+        return []
+    try:
+        return session.misses.at_end()
+    finally:
+        session.close(None)

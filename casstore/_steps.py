@@ -1,0 +1,100 @@
+"""From what a caller saves or updates to the writes that store it as a step."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ._engine import Engine
+from ._errors import InvalidInput, Outdated, Unserializable
+from ._format import positions
+from ._guard import Guard
+from ._limits import check_name
+from ._log.operations import Draft, Expect, Write
+from ._values.encode import encode_in_memory
+from ._values.secret import Secret
+from ._values.tree import read_tree
+
+Label = str | Secret[str] | None
+
+
+class Update(NamedTuple):
+    draft: Draft
+    # New items for lists that the contract must see whole, such as one that it seals.
+    items: Mapping[str, list[Any]]
+
+
+def state_draft(guard: Guard, state: object, label: Label) -> Draft:
+    if type(state) is not dict:
+        raise Unserializable(f"a state must be a dict with str keys, not {type(state).__name__}")
+    if label is not None:
+        text = label.get_secret_value() if hasattr(label, "get_secret_value") else label
+        check_name(text, "label", allow_empty=True)
+    return guard.draft(state, {} if label is None else {"label": label}, is_step=True)
+
+
+def update_draft(
+    guard: Guard, fields: object, append: object, remove: Iterable[str], label: Label
+) -> Update:
+    draft = state_draft(guard, {} if fields is None else fields, label)
+    append, removed = {} if append is None else append, field_names(remove, "remove")
+    if type(append) is not dict or any(type(v) not in (list, tuple) for v in append.values()):
+        raise InvalidInput("append must be a dict from field names to lists of new items")
+    named = [*(fields if type(fields) is dict else ()), *append, *dict.fromkeys(removed)]
+    if len(set(named)) < len(named):
+        twice = next(name for name in named if named.count(name) > 1)
+        raise InvalidInput(f"{twice!r} is in more than one of fields, append and remove")
+    lists = {name: list(items) for name, items in append.items()}
+    added = guard.draft(lists, {}, is_step=True)
+    whole = {name: items for name, items in lists.items() if not guard.can_extend(name)}
+    appended = {name: bytes(data) for name, data in added.values.items() if name not in whole}
+    draft = _joined(draft, added._replace(values={}))
+    draft = draft._replace(merge=True, appended=appended, removed=removed)
+    return Update(draft, read_tree(encode_in_memory(whole)) if whole else {})
+
+
+def with_whole_lists(
+    engine: Engine, guard: Guard, write: Write, items: Mapping[str, list[Any]]
+) -> Write:
+    """Its step gets the stored lists with `items` added, and is refused if it is not the next."""
+    engine.log.wait_for_queued(write.key)
+    view = engine.log.view(write.key)
+    head, lists = view.find_head(), dict(items)
+    if head and head.steps:
+        manifest = view.step(-1)
+        head = view.head._replace(latest=manifest.position)
+        for name, data in view.load(manifest, items.keys() & manifest.names).items():
+            guard.check(head, manifest, name, data)
+            stored = read_tree(data, guard.unseal)
+            if type(stored) is not list:
+                raise InvalidInput(f"cannot append to {name!r}: it is not a list")
+            lists[name] = stored + items[name]
+    *earlier, step = write.drafts
+    step = _joined(step, guard.draft(lists, {}, is_step=True))
+    is_next = Expect({"latest": head.latest if head else 0}, Raced, "another step got in first")
+    return write._replace(drafts=[*earlier, step], expect=[*write.expect, is_next])
+
+
+class Raced(Outdated):
+    """Another step was stored between the read of a list and the write of the longer one."""
+
+
+def expecting(step: object, run: str) -> Expect:
+    if isinstance(step, bool) or not isinstance(step, int) or not 0 <= step <= positions.MAX_STEP:
+        raise InvalidInput(f"if_step must be the number of a step, from 0 up, not {step!r}")
+    message = f"step {step} is not the latest of run {run!r}; nothing was stored"
+    return Expect({"latest": positions.of_step(step)}, Outdated, message)
+
+
+def field_names(fields: Iterable[str], parameter: str) -> list[str]:
+    names = list(fields) if isinstance(fields, Iterable) and not isinstance(fields, str) else None
+    if names is None or any(type(name) is not str for name in names):
+        raise InvalidInput(f"{parameter} must be a list of top-level field names")
+    return names
+
+
+def _joined(draft: Draft, more: Draft) -> Draft:
+    dropped = sorted({*draft.note.get("dropped", ()), *more.note.get("dropped", ())})
+    return draft._replace(
+        values={**draft.values, **more.values},
+        note=draft.note | ({"dropped": dropped} if dropped else {}),
+        features=draft.features | more.features,
+    )
