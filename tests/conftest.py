@@ -1,10 +1,12 @@
 import itertools
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import casstore
 from tests.support import postgres
+from tests.support.internals import open_backend
 
 settings.register_profile(
     "seeded",
@@ -25,6 +27,20 @@ def path(tmp_path):
 @pytest.fixture
 def store(path):
     with casstore.open(path) as opened:
+        yield opened
+
+
+@pytest.fixture
+def backend(path):
+    """A second handle on the data of `store`, to read or damage it."""
+    with closing(open_backend(path)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def spied(backend):
+    """A store on `backend`, so that a test can replace the methods that the store calls."""
+    with casstore.open(backend) as opened:
         yield opened
 
 
@@ -53,4 +69,11 @@ def location(new_location):
 @pytest.fixture
 def any_store(location):
     with casstore.open(location) as opened:
+        yield opened
+
+
+@pytest.fixture
+def any_backend(location):
+    """Like `backend`, for the data of `any_store`."""
+    with closing(open_backend(location)) as opened:
         yield opened

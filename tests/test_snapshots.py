@@ -7,7 +7,9 @@ import pytest
 
 import casstore
 from casstore import ABSENT, Change
+from casstore._format.heads import run_key
 from casstore._limits import MAX_NAME_LENGTH
+from tests.support.internals import set_limits
 from tests.values.samples import Message, Plain
 
 
@@ -115,9 +117,10 @@ def test_save_removes_and_reorders_fields(any_store):
     assert [list(run.restore(step)) for step in range(6)] == list(map(list, states))
 
 
-def test_chosen_fields_are_read_alone(any_store, monkeypatch):
-    run = saved(any_store, [{"image": random.Random(0).randbytes(100_000), "plan": [1], "n": 2}])
-    monkeypatch.setattr(any_store._engine.backend, "chunks", None)
+def test_chosen_fields_are_read_alone(any_backend, monkeypatch):
+    state = {"image": random.Random(0).randbytes(100_000), "plan": [1], "n": 2}
+    run = saved(casstore.open(any_backend), [state])
+    monkeypatch.setattr(any_backend, "chunks", None)
     assert run.restore(0, fields=["n", "plan", "n"]) == {"n": 2, "plan": [1]}
     assert run.restore(fields=[]) == {}
 
@@ -174,7 +177,7 @@ def test_a_deleted_name_starts_afresh(location):
 
 
 def test_runs_and_stats(any_store, monkeypatch):
-    monkeypatch.setattr("casstore._chain.reader._PAGE_HEADS", 2)
+    set_limits(monkeypatch, page_heads=2)
     for count, name in enumerate("ecadb", 1):
         saved(any_store, [{"x": "t" * 20}] * count, name)
     listed = [(info.name, info.steps, info.logical_bytes) for info in any_store.runs()]
@@ -220,11 +223,11 @@ def test_async_forms_capture_at_once_and_commit_in_order(any_store):
     asyncio.run(main())
 
 
-def test_a_waiting_asave_leaves_the_loop_free_and_can_be_cancelled(any_store):
-    run = saved(any_store, [{"n": 0}])
+def test_a_waiting_asave_leaves_the_loop_free_and_can_be_cancelled(any_backend):
+    run = saved(casstore.open(any_backend), [{"n": 0}])
 
     async def main():
-        with any_store._engine.backend.exclusive(run._key):
+        with any_backend.exclusive(run_key(run.name)):
             waiting = asyncio.ensure_future(run.asave({"n": 1}))
             await asyncio.sleep(0.01)
             assert not waiting.done()

@@ -5,7 +5,7 @@ import pytest
 from agent_framework import FileCheckpointStorage
 
 import casstore
-from casstore.agent_framework._folder import import_folder
+from tests.support.internals import import_folder
 
 from .support import checkpoint, spelled
 from .workflows import Approval, finish

@@ -8,6 +8,7 @@ from agent_framework.exceptions import WorkflowCheckpointException
 
 import casstore
 from casstore.agent_framework import CasstoreCheckpointStorage
+from tests.support.internals import forbid_decoding_states
 
 from .support import checkpoint, spelled
 
@@ -97,8 +98,8 @@ async def test_the_ids_of_a_deleted_run_are_gone_even_when_its_name_is_reused(st
     assert store.run("flow").restore() == {"mine": 1}
 
 
-async def test_save_captures_before_it_yields_and_commits_off_the_loop(store, storage, monkeypatch):
-    backend, release = store._engine.backend, threading.Event()
+async def test_save_captures_before_it_yields_and_commits_off_the_loop(spied, backend, monkeypatch):
+    storage, release = CasstoreCheckpointStorage(spied), threading.Event()
     commit = backend.commit
     monkeypatch.setattr(backend, "commit", lambda *args: release.wait(60) and commit(*args))
     saved = checkpoint(state={"items": [1]})
@@ -124,16 +125,16 @@ async def test_saves_and_deletes_at_once_lose_nothing(location):
     assert sorted(ids) == ["a10", "a11", "b10", "b11", "c10", "c11"]
 
 
-async def test_searches_of_a_long_run_read_few_segments_and_no_state(store, storage, monkeypatch):
-    engine, seconds = store._engine, list(range(700))
+async def test_searches_of_a_long_run_read_few_segments_and_no_state(spied, backend, monkeypatch):
+    storage, seconds = CasstoreCheckpointStorage(spied), list(range(700))
     seconds[5] = 3000
     for number, second in enumerate(seconds):
         await storage.save(checkpoint(f"c{number}", second=second, state={"n": number}))
-    segments = {position for position, _ in engine.reader(b"rflow").outline()}
+    segments = {position for position, _ in backend.outline(b"rflow")[1]}
     assert len(segments) > 2
-    read, positions = engine.backend.read, set()
+    read, positions = backend.read, set()
     monkeypatch.setattr(
-        engine.backend, "read", lambda key, at, count: positions.add(at) or read(key, at, count)
+        backend, "read", lambda key, at, count: positions.add(at) or read(key, at, count)
     )
     assert (await storage.load("c699")).state == {"n": 699}
     assert len(positions & segments) == 1
@@ -141,7 +142,7 @@ async def test_searches_of_a_long_run_read_few_segments_and_no_state(store, stor
     await storage.save(checkpoint("c5"))
     await storage.save(checkpoint("newest", second=2000))
     assert (await storage.get_latest(workflow_name="flow")).checkpoint_id == "newest"
-    monkeypatch.setattr(engine.guard, "open", None)
+    forbid_decoding_states(monkeypatch, spied)
     assert len(await storage.list_checkpoint_ids(workflow_name="flow")) == 701
 
 

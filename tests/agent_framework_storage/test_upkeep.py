@@ -55,7 +55,7 @@ async def test_the_cli_shows_and_thins_a_run_without_the_framework(path, storage
     program = """
 import sys
 sys.modules["agent_framework"] = None
-from casstore._cli import main
+from casstore.__main__ import main
 sys.exit(main())
 """
     shown = python("-c", program, "show", "handoff", "--step", "-3", "--json", "--store", path)

@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import lmdb
@@ -17,6 +17,7 @@ import casstore
 from casstore._format.framing import frame
 from casstore._format.header import HEADER_KEY
 from casstore.backends import Change
+from casstore.backends._lmdb import LmdbBackend
 from tests.chain.processes import in_child, python
 
 NOBODY = 65534
@@ -191,8 +192,7 @@ def test_another_programs_database_is_left_alone(path):
 
 def set_header(path, **changes):
     header = frame({"format": 1, "read": [], "write": [], "gc": [], **changes}, HEADER_KEY)
-    with casstore.open(path) as store:
-        backend = store._engine.backend
+    with closing(LmdbBackend(path)) as backend:
         backend.commit([Change(HEADER_KEY, backend.read(HEADER_KEY, None, 0)[0], header)], {})
 
 
@@ -221,8 +221,9 @@ def test_an_unknown_feature_stops_only_what_needs_it(path, level):
 
 def test_a_long_list_of_free_pages_is_not_taken_for_damage(path):
     fill(path, 1)
-    with casstore.open(path) as store:
-        backend, keys = store._engine.backend, [b"x%d" % n for n in range(3000)]
+    backend = LmdbBackend(path)
+    with casstore.open(backend) as store:
+        keys = [b"x%d" % n for n in range(3000)]
         backend.commit([Change(key, None, bytes(5000)) for key in keys], {})
         for count in (1500, *[10] * 20):
             backend.commit([Change(keys.pop(), bytes(5000), None) for _ in range(count)], {})

@@ -14,7 +14,8 @@ import pytest
 
 import casstore
 from casstore._format import rows
-from casstore.backends._lmdb import directory, mapping, tables
+from casstore._format.heads import run_key
+from casstore.backends._lmdb import LmdbBackend, directory, mapping, tables
 from tests.chain.fuzzing import limit_address_space
 from tests.chain.processes import forked, in_child, python
 
@@ -23,8 +24,8 @@ def blob(seed, size=1 << 20):
     return {"data": random.Random(seed).randbytes(size)}
 
 
-def mapped_file(store):
-    return store._engine.backend._directory.file
+def mapped_file(backend):
+    return backend._directory.file
 
 
 @pytest.fixture
@@ -32,8 +33,8 @@ def small_map(monkeypatch):
     monkeypatch.setattr(mapping, "_MAP_HEADROOM", 1 << 20)
 
 
-def test_a_write_whose_environment_was_closed_under_it_raises(store):
-    file = mapped_file(store)
+def test_a_write_whose_environment_was_closed_under_it_raises(backend):
+    file = mapped_file(backend)
 
     def write(txn):
         txn.put(b"zzz", b"lost")
@@ -95,10 +96,10 @@ def test_a_child_that_closes_and_reopens_leaves_its_parent_unharmed(store, path)
     assert [store.run("r").restore(n) for n in (0, 1)] == [blob(0, 50_000), blob(1, 50_000)]
 
 
-def test_copying_the_directory_does_not_void_the_write_lock(store, path, tmp_path):
+def test_copying_the_directory_does_not_void_the_write_lock(store, backend, path, tmp_path):
     run = store.run("r")
     run.save({"by": "parent"})
-    with store._engine.backend.exclusive(run._key):
+    with backend.exclusive(run_key("r")):
         shutil.copytree(path, tmp_path / "copy")
         probe = """
             import fcntl, os, sys
@@ -115,11 +116,11 @@ def test_copying_the_directory_does_not_void_the_write_lock(store, path, tmp_pat
 def test_there_is_no_lock_file_and_every_file_is_private(path):
     mask = os.umask(0)
     try:
-        with casstore.open(path) as store:
+        with casstore.open(backend := LmdbBackend(path)) as store:
             store.run("r").save(blob(0, 50_000))
-            store._engine.backend.sweep(lambda _, data: data)
+            backend.sweep(lambda _, data: data)
             assert os.listdir(path) == ["data.mdb"]
-            release = store._engine.backend.hold(b"key")
+            release = backend.hold(b"key")
             modes = [stat.S_IMODE(each.stat().st_mode) for each in (path, *path.iterdir())]
             release()
     finally:
@@ -191,8 +192,9 @@ def test_more_than_126_stores_and_readers(tmp_path):
 def test_a_process_killed_in_a_transaction_blocks_nobody_and_pins_nothing(store, path, use):
     store.run("r").save({})
     stuck = f"""
-        import casstore, sys, time
-        directory = casstore.open(sys.argv[1])._engine.backend._directory
+        import pathlib, sys, time
+        from casstore.backends._lmdb import LmdbBackend
+        directory = LmdbBackend(pathlib.Path(sys.argv[1]))._directory
         directory.{use}(lambda txn: (print("inside", flush=True), time.sleep(60)))
     """
     with python(stuck, path) as child:
@@ -203,8 +205,7 @@ def test_a_process_killed_in_a_transaction_blocks_nobody_and_pins_nothing(store,
     assert (path / "data.mdb").stat().st_size < 200_000
 
 
-def test_a_lock_is_not_kept_alive_by_a_forked_child(store):
-    backend = store._engine.backend
+def test_a_lock_is_not_kept_alive_by_a_forked_child(backend):
     release = backend.hold(b"key")
     reading, writing = os.pipe()
     wait = forked(lambda: os.read(reading, 1))
@@ -226,8 +227,8 @@ def test_commits_and_new_directories_are_flushed(tmp_path, monkeypatch):
     flushed, flush = [], directory.flush
     monkeypatch.setattr(directory, "flush", lambda path: (flushed.append(path), flush(path)))
     path = tmp_path / "a" / "b"
-    with casstore.open(path) as store:
-        flags = mapped_file(store)._env.flags()
+    with casstore.open(backend := LmdbBackend(path)):
+        flags = mapped_file(backend)._env.flags()
     assert flags["sync"] and flags["metasync"] and not flags["writemap"]
     assert {tmp_path, tmp_path / "a", path, path / "data.new"} <= set(flushed)
 
@@ -261,8 +262,8 @@ def test_a_store_from_a_machine_with_larger_pages(path, page_bytes):
     for state in states:
         with casstore.open(path) as store:
             store.run("r").save(state)
-    with casstore.open(path) as store:
-        assert store._engine.backend.check() == []
+    with casstore.open(backend := LmdbBackend(path)) as store:
+        assert backend.check() == []
         for _ in range(2):
             assert [store.run("r").restore(step) for step in range(40)] == states
             store.gc()
@@ -272,7 +273,11 @@ def test_a_sweep_erases_and_shrinks_and_an_idle_process_follows_it(store, path):
     store.run("gone-name").save(blob(0))
     store.run("kept").save({"n": 0})
     store.delete("gone-name")
-    sweep = "import casstore, sys; casstore.open(sys.argv[1])._engine.backend.sweep(lambda _, d: d)"
+    sweep = """
+        import pathlib, sys
+        from casstore.backends._lmdb import LmdbBackend
+        LmdbBackend(pathlib.Path(sys.argv[1])).sweep(lambda _, data: data)
+    """
     with python(sweep, path) as child:
         assert child.wait() == 0
     content = (path / "data.mdb").read_bytes()
@@ -284,9 +289,9 @@ def test_a_sweep_erases_and_shrinks_and_an_idle_process_follows_it(store, path):
         assert reopened.run("kept").restore() == {"n": 1}
 
 
-def test_a_restore_makes_few_transactions_however_many_chunks_it_reads(store, monkeypatch):
+def test_a_restore_makes_few_transactions_however_many_chunks_it_reads(store, backend, monkeypatch):
     store.run("r").save(blob(0, 8 << 20))
-    file, calls = mapped_file(store), []
+    file, calls = mapped_file(backend), []
     transact = file.transact
     monkeypatch.setattr(file, "transact", lambda work: (calls.append(1), transact(work))[1])
     store.run("r").restore()

@@ -4,8 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import casstore
-from casstore._chain.writer import Append
-from casstore._format import heads
 
 from .processes import forked, in_child, python
 
@@ -120,24 +118,3 @@ def test_a_killed_writer_loses_no_acknowledged_step(location):
             assert latest in (acknowledged, acknowledged + 1)
             for step in range(latest - lines + 1, latest + 1):
                 assert run.restore(step)["data"] == random.Random(step // 3).randbytes(30_000)
-
-
-def test_a_reader_of_a_packed_segment_is_not_upset_by_its_closing_and_a_sweep(store):
-    engine, run, key = store._engine, store.run("r"), heads.run_key("r")
-    prompt = random.Random(0).randbytes(1500)
-    for step in range(8):
-        run.save({"step": step, "text": [prompt]})
-    draft = engine.guard.draft({"step": 8}, {}, is_step=True)
-    engine.writer.write(Append(key, lambda head: head, [draft], pack=lambda _: prompt))
-    assert store.stats().chunks == 1
-
-    def overtaken(ids):
-        del engine.backend.chunks
-        for step in range(9, 120):
-            run.save({"step": step})
-        store.gc()
-        return engine.backend.chunks(ids)
-
-    engine.backend.chunks = overtaken
-    assert run.restore(3) == {"step": 3, "text": [prompt]}
-    assert run.restore() == {"step": 119}

@@ -9,8 +9,7 @@ import pytest
 
 import casstore
 from casstore._format import heads
-
-from .test_edits import log
+from tests.support.internals import cached_bytes, piece_count, set_limits
 
 STEPS, ITEM_BYTES = 150, 400
 STEP_BYTES = 250  # ids, digests and pieces, and its share of the full manifests
@@ -62,9 +61,10 @@ def test_changed_rows_of_an_array_cost_only_themselves(store):
 
 def test_a_logged_result_is_not_stored_again_in_the_state(store):
     results = items(20, 20_000)
-    for count in range(1, 21):
-        log(store, results[count - 1])
-        store.run("r").save({"results": results[:count]})
+    with store.record("r") as run:
+        for count in range(1, 21):
+            run.call("tool", lambda number: results[number], count - 1)
+            run.save({"results": results[:count]})
     assert store.stats().stored_bytes < 1.1 * 400_000
 
 
@@ -74,13 +74,13 @@ def test_a_value_that_doubles_does_not_double_its_pieces(store):
         text = text[100:] + b"%d" % step + text
         run.save({"text": text})
     assert run.restore()["text"] == text
-    assert len(store._engine.reader(heads.run_key("r")).step(-1).fields[b"text"].resolve()) < 500
+    assert piece_count(store, "r", "text") < 500
 
 
 @pytest.mark.parametrize(("runs", "size"), [(300, 100), (40, 600_000), (2, 9_000_000)])
 def test_the_memory_held_for_recent_runs_is_bounded_in_bytes(path, monkeypatch, runs, size):
     limit = 4 << 20
-    monkeypatch.setattr("casstore._chain.writer.CACHE_BYTES", limit)
+    set_limits(monkeypatch, cache_bytes=limit)
     with casstore.open(path) as store:
         tracemalloc.start()
         try:
@@ -91,19 +91,19 @@ def test_the_memory_held_for_recent_runs_is_bounded_in_bytes(path, monkeypatch, 
             held, _ = tracemalloc.get_traced_memory()
         finally:
             tracemalloc.stop()
-        assert held < limit and store._engine.writer.memory <= limit
+        assert held < limit and cached_bytes(store) <= limit
         assert store.run("0").save({"data": b"b" * size + b"c"}).step == 2
         assert store.run("0").restore() == {"data": b"b" * size + b"c"}
 
 
-def test_rows_stay_small_when_each_step_replaces_its_content(store):
+def test_rows_stay_small_when_each_step_replaces_its_content(store, backend):
     source = random.Random(0)
     states = [{"scratch": source.randbytes(3000), "log": ["x" * 600] * n} for n in range(400)]
     run = store.run("job")
     for state in states:
         run.save(state)
     store.gc(keep_every=2)
-    _, rows = store._engine.backend.read(run._key, 0, 100)
+    _, rows = backend.read(heads.run_key("job"), 0, 100)
     assert len(rows) > 2
     assert max(len(row.data) for row in rows[:-1]) < 40_000
     assert [run.restore(step) for step in range(0, 400, 38)] == states[::38]

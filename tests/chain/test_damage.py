@@ -7,32 +7,23 @@ import pytest
 import zstandard
 
 import casstore
-from casstore._format import chunks, heads, positions, rows
-from casstore.backends import Change
+from casstore._format import chunks, rows
+from tests.support.internals import stored_records
 
-KEY = heads.run_key("r")
+from .stored import replace_records, replace_run, stored_run
+
 IMAGE = random.Random(0).randbytes(200_000)
 
 
-def stored_run(store):
-    return store._engine.backend.read(KEY, 0, 1000)
-
-
-def replace_run(store, head, new_rows):
-    backend = store._engine.backend
-    bookmark = max((row.position for row in new_rows), default=0)
-    backend.commit([Change(KEY, stored_run(store)[0], head, new_rows, 0, bookmark)], {})
-
-
-def damage_a_chunk(store):
-    backend, address = store._engine.backend, stored_run(store)[1][0].chunks[0]
+def damage_a_chunk(backend):
+    address = stored_run(backend)[1][0].chunks[0]
     backend.commit([], {address: backend.chunks([address])[address][:-1] + b"?"})
 
 
-def test_a_damaged_chunk_is_healed_by_saving_its_content_again(any_store):
+def test_a_damaged_chunk_is_healed_by_saving_its_content_again(any_store, any_backend):
     run = any_store.run("r")
     run.save({"image": IMAGE, "n": 0})
-    damage_a_chunk(any_store)
+    damage_a_chunk(any_backend)
     with pytest.raises(casstore.Corrupt, match="'r' is damaged at step 0"):
         run.restore()
     assert run.restore(fields=["n"]) == {"n": 0}
@@ -41,19 +32,19 @@ def test_a_damaged_chunk_is_healed_by_saving_its_content_again(any_store):
 
 
 @pytest.mark.parametrize("name", ["r", "other"])
-def test_a_new_writer_does_not_build_on_a_damaged_chunk(location, name):
+def test_a_new_writer_does_not_build_on_a_damaged_chunk(location, any_backend, name):
     with casstore.open(location) as store:
         store.run("r").save({"image": IMAGE})
-        damage_a_chunk(store)
+        damage_a_chunk(any_backend)
     with casstore.open(location) as store:
         store.run(name).save({"image": IMAGE + b"more"})
         assert store.run(name).restore() == {"image": IMAGE + b"more"}
 
 
-def test_a_writer_that_never_reads_notices_damage_at_its_next_segment(store):
+def test_a_writer_that_never_reads_notices_damage_at_its_next_segment(store, backend):
     run = store.run("r")
     run.save({"image": IMAGE})
-    damage_a_chunk(store)
+    damage_a_chunk(backend)
     for n in range(110):
         run.save({"image": IMAGE, "n": n})
     assert run.restore() == {"image": IMAGE, "n": 109}
@@ -70,12 +61,12 @@ def test_a_writer_that_never_reads_notices_damage_at_its_next_segment(store):
     ],
     ids=["last lost", "all lost", "middle lost", "truncated", "repeated"],
 )
-def test_an_unreadable_latest_step_is_an_error_and_the_run_goes_on(store, spoil):
+def test_an_unreadable_latest_step_is_an_error_and_the_run_goes_on(store, backend, spoil):
     run = store.run("r")
     for n in range(4):
         run.save({"n": n})
-    head, stored = stored_run(store)
-    replace_run(store, head, spoil(stored))
+    head, stored = stored_run(backend)
+    replace_run(backend, head, spoil(stored))
     for read in (run.restore, lambda: list(run.history()), lambda: run.update({"m": 0})):
         with pytest.raises(casstore.Corrupt):
             read()
@@ -83,38 +74,39 @@ def test_an_unreadable_latest_step_is_an_error_and_the_run_goes_on(store, spoil)
     assert run.restore() == {"n": 4}
 
 
-def test_an_older_head_is_not_believed(store):
+def test_an_older_head_is_not_believed(store, backend):
     run = store.run("r")
     run.save({"n": 0})
-    old_head, _ = stored_run(store)
+    old_head, _ = stored_run(backend)
     run.save({"n": 1})
-    replace_run(store, old_head, stored_run(store)[1])
+    replace_run(backend, old_head, stored_run(backend)[1])
     with pytest.raises(casstore.Corrupt):
         run.restore()
 
 
-def test_a_step_from_another_history_breaks_the_hash_link(store):
+def test_a_step_from_another_history_breaks_the_hash_link(store, backend):
     for name in ("r", "other"):
         store.run(name).save({"n": 0}, label=name)
         store.run(name).save({"n": 1})
-    ours, theirs = (store._engine.reader(heads.run_key(n)).segment(None) for n in ("r", "other"))
-    ours.records[1] = theirs.records[1]
+    store.gc()  # leaves one row to a segment
+    [ours], [theirs] = (stored_records(store, name) for name in ("r", "other"))
+    replace_records(backend, [ours[0], theirs[1]])
     with pytest.raises(casstore.Corrupt, match="step 1 does not match its id"):
-        list(ours.manifests())
+        list(store.run("r").history())
 
 
-def test_a_wrong_dictionary_is_caught_by_the_digest(store, monkeypatch):
+def test_a_wrong_dictionary_is_caught_by_the_digest(store, backend, monkeypatch):
     run = store.run("r")
     for count in range(1, 110):
         run.save({"text": IMAGE[: 600 * count]})
-    assert rows.decode_block(stored_run(store)[1][0]).mode == rows.SHARES
+    assert rows.decode_block(stored_run(backend)[1][0]).mode == rows.SHARES
     decompress = rows.decompress
 
     def with_one_byte_wrong(payload, size, dictionary):
         return decompress(payload, size, dictionary[:5000] + b"?" + dictionary[5001:])
 
     monkeypatch.setattr(rows, "decompress", with_one_byte_wrong)
-    assert store._engine.reader(KEY).at(positions.of_step(50))
+    assert run.restore(50, fields=[]) == {}  # the manifest is unharmed
     with pytest.raises(casstore.Corrupt, match="digest"):
         run.restore(50)
 

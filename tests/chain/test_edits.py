@@ -5,8 +5,8 @@ import random
 import pytest
 
 import casstore
-from casstore._chain.writer import Append
 from casstore._format import heads
+from tests.support.internals import set_limits
 
 
 def item(chance):
@@ -45,9 +45,9 @@ def edit(chance, state, past):
 
 def log(store, value):
     """A log entry, such as a call's result that the next state will hold."""
-    engine, key = store._engine, heads.run_key("r")
-    draft = engine.guard.draft({"result": value}, {}, is_step=False)
-    engine.writer.write(Append(key, engine.editor(key, "r", heads.SNAPSHOTS), [draft]))
+    with store.record("r") as run:
+        run.resume()
+        assert run.call("tool", lambda: value) == value
 
 
 def write_random_run(location, chance, steps):
@@ -90,27 +90,26 @@ def test_a_long_run_with_the_real_limits(location):
 
 
 SMALL_LIMITS = {
-    "short segments": {"tail._MAX_RECORDS": 3},
-    "no cache": {"writer.CACHE_BYTES": 0},
-    "values shed": {"writer.CACHE_BYTES": 100_000, "tail.rows.STREAM_MEMORY_BYTES": 0},
+    "short segments": {"segment_records": 3},
+    "no cache": {"cache_bytes": 0},
+    "values shed": {"cache_bytes": 100_000, "stream_memory_bytes": 0},
     "small buffers": {
-        "shelf._MAX_BYTES": 30_000,
-        "placing._MAX_LITERAL_BYTES": 2000,
-        "tail._SHARED_CHUNK_BYTES": 3000,
-        "chunk_io._SEND_BYTES": 10_000,
-        "chunk_io._FETCH_CHUNKS": 2,
-        "pieces._MERGED_IN_TURN": 2,
+        "recent_value_bytes": 30_000,
+        "literal_bytes": 2000,
+        "shared_chunk_bytes": 3000,
+        "send_bytes": 10_000,
+        "fetch_chunks": 2,
+        "pieces_merged_in_turn": 2,
     },
-    "few pieces": {"placing.MAX_RECORD_PIECES": 6, "composer.MAX_RECORD_PIECES": 20},
-    "many fields": {"composer._MANY_FIELDS": 2},
+    "few pieces": {"field_pieces": 6, "record_pieces": 20},
+    "many fields": {"many_fields": 2},
 }
 
 
 @pytest.mark.parametrize("limits", SMALL_LIMITS)
-def test_runs_that_cross_each_internal_limit(path, monkeypatch, limits):
-    for name, value in {"tail._MAX_RECORDS": 12, **SMALL_LIMITS[limits]}.items():
-        monkeypatch.setattr(f"casstore._chain.{name}", value)
+def test_runs_that_cross_each_internal_limit(path, backend, monkeypatch, limits):
+    set_limits(monkeypatch, **{"segment_records": 12, **SMALL_LIMITS[limits]})
     store, states = write_random_run(path, random.Random(limits), 130)
     with store:
-        assert len(store._engine.reader(heads.run_key("r")).outline()) > 6
+        assert len(backend.outline(heads.run_key("r"))[1]) > 6
         assert_every_step_and_fork(store, states)

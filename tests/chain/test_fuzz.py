@@ -3,24 +3,24 @@
 import random
 from contextlib import suppress
 
-import ormsgpack
 import pytest
 
 import casstore
-from casstore._format import heads, rows
+from casstore._format import heads
 from casstore._format.framing import frame, unframe
 from casstore.backends import Change
+from tests.support.internals import set_limits, stored_records
 
 from .fuzzing import fuzz, mutated
+from .stored import KEY, replace_records, with_records
 from .test_edits import log
 
-KEY = heads.run_key("r")
 STEPS = 14
 
 
 @pytest.fixture
 def states(store, monkeypatch):
-    monkeypatch.setattr("casstore._chain.tail._MAX_RECORDS", 4)
+    set_limits(monkeypatch, segment_records=4)
     chance, items, states = random.Random(0), [], []
     image = chance.randbytes(20_000)
     for step in range(STEPS):
@@ -42,12 +42,7 @@ def spoil_record(chance, row, records):
     else:
         record = mutated(chance, record)
     records[at] = record
-    stream = b"".join(map(ormsgpack.packb, records))
-    block = rows.decode_block(row)._replace(
-        mode=rows.STARTS, size=len(stream), payload=rows.compress_whole(stream, b"", 1)
-    )
-    summary = rows.decode_summary(row.position, row.summary)
-    return rows.encode_row(row.position, summary, row.chunks, block)
+    return with_records(row, records)
 
 
 def spoil_frame(chance, data, context):
@@ -67,22 +62,26 @@ def spoil(chance, head, stored, segments):
         case 2:
             stored[at] = row._replace(summary=spoil_frame(chance, row.summary, where))
         case _:
-            stored[at] = spoil_record(chance, row, segments[at].records)
+            stored[at] = spoil_record(chance, row, segments[at])
     return head, stored
 
 
-def test_fuzzed_records_give_the_right_state_or_an_error(store, states):
-    backend, run = store._engine.backend, store.run("r")
-    run.fork("whole")  # which has one row to a segment
-    reader = store._engine.reader(heads.run_key("whole"))
-    segments, sound_rows = list(reader.segments()), reader.rows(0, 100)
-    sound_head = heads.encode_head(KEY, reader.head._replace(name="r"))
+def test_fuzzed_records_give_the_right_state_or_an_error(store, backend, path, states):
+    store.run("r").fork("whole")  # which has one row to a segment
+    segments, whole = stored_records(store, "whole"), heads.run_key("whole")
+    stored_head, sound_rows = backend.read(whole, 0, 100)
+    whole_head = heads.decode_head(whole, stored_head)
+    sound_head = heads.encode_head(KEY, whole_head._replace(name="r"))
 
     def case(chance):
         head, stored = spoil(chance, sound_head, sound_rows, segments)
-        change = Change(KEY, backend.read(KEY, None, 0)[0], head, stored, 0, reader.head.latest)
+        change = Change(KEY, backend.read(KEY, None, 0)[0], head, stored, 0, whole_head.latest)
         backend.commit([change], {})
-        store._engine.forget()
+        with casstore.open(path) as fresh:  # has cached nothing of the last case
+            use_every_way(fresh, chance, head)
+
+    def use_every_way(store, chance, head):
+        run = store.run("r")
         for step in (-1, -3, *chance.sample(range(STEPS), 4)):
             with suppress(casstore.Error):
                 restored = run.restore(step)
@@ -104,12 +103,14 @@ def test_fuzzed_records_give_the_right_state_or_an_error(store, states):
     fuzz(case, 150)
 
 
-def test_a_record_cannot_multiply_its_pieces(store):
+def test_a_record_cannot_multiply_its_pieces(store, backend):
     """Forty records that each copy the last body twice would stand for 2**40 pieces."""
     for step in range(40):
         store.run("r").save({"text": "x" * (600 + step)})
-    segment = store._engine.reader(KEY).segment(None)
-    for step, record in enumerate(segment.records[1:]):
+    store.gc()  # leaves one row to a segment
+    [records] = stored_records(store, "r")
+    for step, record in enumerate(records[1:]):
         record.fields[0][3] = [None, 0, 600 << step] * 2
+    replace_records(backend, records)
     with pytest.raises(casstore.Corrupt, match="twice"):
-        list(segment.manifests())[-1].fields[b"text"].resolve()
+        store.run("r").restore()

@@ -7,13 +7,15 @@ from contextlib import suppress
 
 import pytest
 
+from tests.support.internals import WRITE_PATH
+
 
 def interrupted(work, point, handler):
     """False if `work` has too few points."""
     points = itertools.count()
 
     def profile(frame, event, _):
-        is_ours = frame.f_globals["__name__"].startswith("casstore._chain")
+        is_ours = frame.f_globals["__name__"].startswith(WRITE_PATH)
         if is_ours and event in ("call", "c_return") and next(points) == point:
             handler()
 

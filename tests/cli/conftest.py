@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from casstore._cli import main
+from casstore.__main__ import main
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
 

@@ -2,7 +2,6 @@ import re
 
 import pytest
 
-import casstore
 from casstore._format.heads import run_key
 from casstore.backends import Change
 
@@ -119,13 +118,12 @@ def test_rm_deletes_all_or_none(cli, store):
     assert len(cli.json("runs")) == 2
 
 
-def test_damage_exits_with_3_and_can_be_removed(cli, path):
+def test_damage_exits_with_3_and_can_be_removed(cli, backend):
     cli.save("bad", {"a": 1})
     cli.save("good", {"a": 2})
-    with casstore.open(path) as store:
-        backend, key = store._engine.backend, run_key("bad")
-        head = backend.read(key, None, 0)[0]
-        backend.commit([Change(key, head, head[:-1] + bytes([head[-1] ^ 1]))], {})
+    key = run_key("bad")
+    head = backend.read(key, None, 0)[0]
+    backend.commit([Change(key, head, head[:-1] + bytes([head[-1] ^ 1]))], {})
     cli.fails(3, "restore", "bad")
     code, out, _ = cli("verify")
     assert code == 3 and "bad" in out and "good" not in out

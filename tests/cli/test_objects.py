@@ -54,7 +54,7 @@ def test_restore_needs_none_of_the_libraries(path, tmp_path):
     code = f"""
         import sys
         sys.modules.update(dict.fromkeys(["pandas", "numpy", "pytz", "attr", "langchain_core"]))
-        from casstore._cli import main
+        from casstore.__main__ import main
         sys.exit(main(["restore", "r", "--store", {str(path)!r}]))
     """
     assert json.loads(python(code, tmp_path)) == PLAIN

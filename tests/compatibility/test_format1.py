@@ -6,10 +6,8 @@ import hashlib
 import pytest
 
 import casstore
-from casstore._chain.reader import stored_heads
-from casstore._format.rows import decode_block
-from casstore._values.tree import Unpacker
 from tests.support import postgres
+from tests.support.internals import format_features
 
 from .format1 import KEY, OLD_KEY, SCHEMA, STORED, opened
 from .format1.make import PARTS
@@ -78,38 +76,17 @@ def test_a_key_file_opens(directory, tmp_path):
         assert store.run("sealed").restore(0)["profile"]["email"] == "n@example.com"
 
 
-class TagCollector(Unpacker):
-    def __init__(self, unseal):
-        super().__init__(unseal)
-        self.tags = set()
-
-    def build(self, tag, payload):
-        self.tags.add(tag)
-
-
 def test_the_frozen_store_has_every_kind_of_key_row_chunk_edit_note_and_value(directory):
-    spaces, modes, chunks, edits, notes = (set() for _ in range(5))
     with opened(directory) as store:
-        engine = store._engine
-        values = TagCollector(engine.guard.unseal)
-        for key, _ in stored_heads(engine.backend, b""):
-            spaces.add(key[:1])
-            if key[:1] not in b"re":
-                continue
-            reader = engine.reader(key)
-            for row in reader.rows(0, 1000):
-                modes.add(decode_block(row).mode)
-                chunks.update(data[0] for data in engine.backend.chunks(row.chunks).values())
-            for segment in reader.segments():
-                edits.update(len(edit) for record in segment.records for edit in record.fields)
-            for manifest in reader.scan():
-                notes.update(manifest.note)
-                for data in reader.load(manifest).values():
-                    values.unpack(data)
-    assert spaces == {b"!", b"a", b"e", b"m", b"r"}
-    assert (modes, chunks, edits) == ({0, 1, 2, 5, 6}, {0, 1, 2}, {1, 2, 4})
-    assert values.tags >= {*range(32, 37), *range(48, 61), *range(62, 65), *range(80, 98)}
-    assert notes == {
+        found = format_features(store)
+    assert found["spaces"] == {b"!", b"a", b"e", b"m", b"r"}
+    assert (found["modes"], found["chunks"], found["edits"]) == (
+        {0, 1, 2, 5, 6},
+        {0, 1, 2},
+        {1, 2, 4},
+    )
+    assert found["tags"] >= {*range(32, 37), *range(48, 61), *range(62, 65), *range(80, 98)}
+    assert found["notes"] == {
         *("label", "dropped", "lane", "key", "rank", "parent", "needs", "unsafe", "since", "open"),
         *("call", "type", "version", "ticket", "within", "status", "placeholder", "took", "early"),
         *("volatile", "partial", "raised", "effect", "run", "scope", "reconciles"),

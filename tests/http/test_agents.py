@@ -13,8 +13,9 @@ import pytest
 import casstore
 from docs.examples.mock_models import CITIES, Answer
 from tests.http.agents import AGENTS, KEY, Report
-from tests.secrets.stored import decoded_bytes, raw_bytes
+from tests.secrets.stored import raw_bytes
 from tests.support.crashing import die, killed, start
+from tests.support.internals import decoded_bytes
 
 pytestmark = pytest.mark.filterwarnings("error::casstore.ReplayWarning")
 

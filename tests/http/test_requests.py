@@ -17,8 +17,8 @@ import casstore
 from casstore.http import AsyncClient, Client
 from docs.examples.mock_models import Answer, MockModels
 from tests.http.agents import KEY, QUESTION
-from tests.secrets.stored import decoded_bytes
 from tests.support.crashing import die, killed
+from tests.support.internals import decoded_bytes
 
 pytestmark = pytest.mark.filterwarnings("error::casstore.ReplayWarning")
 

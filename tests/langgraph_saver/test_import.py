@@ -15,8 +15,8 @@ from langgraph.types import Command, Send, interrupt
 import casstore
 from casstore import Contract
 from casstore.langgraph import CasstoreSaver, _sqlite
-from casstore.langgraph._sqlite import import_sqlite
 from casstore.testing import assert_contract
+from tests.support.internals import import_sqlite
 
 from .graphs import DeltaLog, Log, counter, echo, one_node, put, review, thread
 

@@ -3,8 +3,10 @@
 import asyncio
 import datetime
 import enum
-import multiprocessing
+import itertools
+import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
@@ -14,11 +16,11 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 import casstore
-from casstore._chain import tail
-from casstore._chain.keyed import KeyedReader
 from casstore._format import heads
-from casstore.langgraph import CasstoreSaver, _commits, _messages
+from casstore.langgraph import CasstoreSaver, _messages
 from casstore.langgraph._codec import to_field
+from tests.support.crashing import start
+from tests.support.internals import set_limits, shared_index
 
 from .graphs import Log, checkpoint, counter, echo, one_node, put, thread
 
@@ -97,6 +99,25 @@ def test_two_savers_take_turns_on_a_thread_that_gets_packed(location):
             put(second if number % 3 else first, f"{number:02}", messages=history)
             assert latest(first)["messages"] == history
         assert first.store.verify().ok
+
+
+def test_a_reader_of_a_packed_segment_is_not_upset_by_its_closing_and_a_sweep(spied, backend):
+    saver, run, prompt = CasstoreSaver(spied), spied.run("t"), noise(0, 3000)
+    for number in range(9):
+        put(saver, f"{number:03}", step=number, messages=[SystemMessage(prompt)])
+    assert spied.stats().chunks == 1
+
+    def overtaken(ids):
+        del backend.chunks
+        for number in range(9, 120):
+            put(saver, f"{number:03}", step=number)
+        spied.gc()
+        return backend.chunks(ids)
+
+    backend.chunks = overtaken
+    restored = run.restore(3)
+    assert (restored["step"], [m["content"] for m in restored["messages"]]) == (3, [prompt])
+    assert latest(saver) == {"step": 119}
 
 
 class Color(enum.StrEnum):
@@ -186,8 +207,8 @@ def test_a_thread_reads_as_plain_data_without_the_saver(store, saver):
     assert [(run.name, run.adapter) for run in store.runs()] == [("7", "langgraph")]
 
 
-def test_aput_captures_its_values_before_it_yields_and_commits_off_the_loop(store, saver):
-    backend, committers = store._engine.backend, set()
+def test_aput_captures_its_values_before_it_yields_and_commits_off_the_loop(spied, backend):
+    saver, committers = CasstoreSaver(spied), set()
     commit = backend.commit
     backend.commit = lambda *args: (committers.add(threading.current_thread()), commit(*args))
 
@@ -230,7 +251,7 @@ def test_a_failed_commit_fails_everyone_who_shared_it(store, saver):
     assert [type(error) for error in asyncio.run(main())] == [casstore.InvalidInput] * 3
 
 
-def test_a_failure_that_is_false_does_not_pass_for_a_commit(store, saver, monkeypatch):
+def test_a_failure_that_is_false_does_not_pass_for_a_commit(spied, backend, monkeypatch):
     class Problems(Exception):
         def __len__(self):
             return 0
@@ -238,14 +259,15 @@ def test_a_failure_that_is_false_does_not_pass_for_a_commit(store, saver, monkey
     def refuse(changes, chunks):
         raise Problems
 
+    saver = CasstoreSaver(spied)
     put(saver, "0", x=0)
-    monkeypatch.setattr(store._engine.backend, "commit", refuse)
+    monkeypatch.setattr(backend, "commit", refuse)
     with pytest.raises(Problems):
         put(saver, "1", x=1)
 
 
 def test_a_record_that_is_too_large_fails_alone(saver, monkeypatch):
-    monkeypatch.setattr(tail, "MAX_RECORD_BYTES", 1000)
+    set_limits(monkeypatch, record_bytes=1000)
     config = put(saver, "0")
 
     async def main():
@@ -258,11 +280,23 @@ def test_a_record_that_is_too_large_fails_alone(saver, monkeypatch):
     assert saver.get_tuple(config).pending_writes == [("a", "x", 1), ("c", "x", 1)]
 
 
-def test_a_save_that_is_queued_after_a_deletion_outlives_it(store, saver):
+def test_a_save_that_is_queued_after_a_deletion_outlives_it(spied, backend):
+    saver, commit = CasstoreSaver(spied), backend.commit
+    committing, gate = threading.Event(), threading.Event()
+
+    def held_up(*args):
+        committing.set()
+        assert gate.wait(60)
+        commit(*args)
+
+    backend.commit = held_up
+
     async def main():
-        gate, config = threading.Event(), thread(checkpoint_ns="")
+        config = thread(checkpoint_ns="")
+        ahead = asyncio.create_task(saver.aput(config, checkpoint("ahead"), {}, {}))
+        assert await asyncio.to_thread(committing.wait, 60)
         await asyncio.gather(
-            store._engine.in_order(heads.run_key("t"), gate.wait),
+            ahead,
             saver.aput(config, checkpoint("0"), {}, {}),
             saver.adelete_thread("t"),
             saver.aput(config, checkpoint("1"), {}, {}),
@@ -274,18 +308,36 @@ def test_a_save_that_is_queued_after_a_deletion_outlives_it(store, saver):
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
-def test_a_child_that_is_forked_in_the_middle_of_a_save_can_save(saver, monkeypatch):
-    child = multiprocessing.get_context("fork").Process(target=put, args=(saver, "1"), daemon=True)
+def test_a_child_that_is_forked_in_the_middle_of_a_save_can_save(saver):
+    """Each save forks on entering one more of casstore's functions, whatever locks are held."""
+    entered, children = set(), []
 
-    def fork_first(name):
-        monkeypatch.undo()
-        child.start()
-        return _commits.Batch(name)
+    def is_in(frame, package):
+        return frame.f_globals.get("__name__", "").startswith(package)
 
-    monkeypatch.setattr(_commits, "Batch", fork_first)
-    put(saver, "0")
-    child.join(20)
-    assert [found.checkpoint["id"] for found in saver.list(thread())] == ["1", "0"]
+    def fork_once(frame, event, _):
+        if event != "call" or frame.f_code in entered or not is_in(frame, "casstore."):
+            return
+        # The backends are left out, since they have fork tests of their own.
+        if not any(is_in(outer, "casstore.backends") for outer, _ in traceback.walk_stack(frame)):
+            sys.setprofile(None)
+            entered.add(frame.f_code)
+            children.append(start(put, saver, "child", str(number)))
+
+    for number in itertools.count():
+        sys.setprofile(fork_once)
+        try:
+            put(saver, "parent", str(number))
+        finally:
+            sys.setprofile(None)
+        if not children:
+            break
+        child = children.pop()
+        child.join(20)
+        child.kill()
+        saved = [found.checkpoint["id"] for found in saver.list(thread(str(number)))]
+        assert saved == ["parent", "child"]
+    assert number > 20
 
 
 def test_a_namespace_of_none_is_the_root(saver):
@@ -297,12 +349,11 @@ def test_a_listing_misses_nothing_when_a_search_notices_a_rewrite_first(store, s
     for number in range(400):
         metadata = {"run_id": "old" if number < 10 else "new"}
         saver.put(thread(checkpoint_ns=""), checkpoint(f"{number:03}"), metadata, {})
-    keyed = KeyedReader(store._engine.reader(heads.run_key("t")))
-    listing = keyed.descending()
+    listing, find = shared_index(store, "t")
     next(listing)
     saver.delete_for_runs(["old"])
-    assert keyed.find("", "020").step
-    assert [int(key) for _, key in listing] == [*range(398, 9, -1)]
+    assert find("020")
+    assert list(map(int, listing)) == [*range(398, 9, -1)]
 
 
 def test_a_listing_goes_on_after_gc_rewrites_the_thread(store, saver):
@@ -315,10 +366,10 @@ def test_a_listing_goes_on_after_gc_rewrites_the_thread(store, saver):
     assert set(range(-1, 150, 10)) <= set(steps)
 
 
-def test_a_damaged_newest_checkpoint_is_an_error_not_an_older_one(store, saver):
+def test_a_damaged_newest_checkpoint_is_an_error_not_an_older_one(backend, saver):
     for key in "012":
         put(saver, key, x=key)
-    backend, key = store._engine.backend, heads.run_key("t")
+    key = heads.run_key("t")
     head, rows = backend.read(key, None, 1)
     damaged = rows[-1]._replace(data=rows[-1].data[:-1] + b"?")
     backend.commit([casstore.backends.Change(key, head, head, [damaged], damaged.position)], {})

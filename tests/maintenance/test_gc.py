@@ -8,12 +8,8 @@ from datetime import timedelta
 import pytest
 
 import casstore
-from casstore._chain.rewrite import Item
-from casstore._format import positions
-from casstore._format.heads import Head
-from casstore._maintenance.retention import Policy
 from tests.support.crashing import start
-from tests.support.spying import everything_in
+from tests.support.internals import everything_in, steps_dropped
 
 
 def fill(run, count=10):
@@ -167,10 +163,5 @@ def test_without_room_for_its_copy_gc_says_how_much_it_needs(store, path):
 @pytest.mark.parametrize("ranks", ["9510", "5550"])
 def test_an_overwritten_step_does_not_displace_the_latest_of_its_lane(ranks):
     notes = [{"key": "a"}, {"key": "b", "parent": "a"}, {"key": "a"}, {"key": "z", "lane": "other"}]
-    items = [
-        Item(positions.of_step(step), 0, {**note, "rank": rank}, 0, ())
-        for step, (note, rank) in enumerate(zip(notes, ranks, strict=True))
-    ]
-    head = Head("flow")._replace(latest=items[-1].position)
-    dropped = Policy.parse(0, keep_last=1).choose(head, items)
-    assert dropped == {items[0].position, items[2].position}
+    ranked = [{**note, "rank": rank} for note, rank in zip(notes, ranks, strict=True)]
+    assert steps_dropped(ranked, keep_last=1) == {0, 2}

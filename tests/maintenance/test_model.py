@@ -2,7 +2,6 @@
 
 import copy
 import random
-from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 import casstore
-from casstore._chain import tail
+from tests.support.internals import set_limits
 
 names = st.sampled_from(["a", "b", "c"])
 seeds = st.integers(0, 5)
@@ -134,10 +133,10 @@ class Machine(RuleBasedStateMachine):
                 handle.close()
 
 
-def test_the_store_agrees_with_the_model(new_location):
+def test_the_store_agrees_with_the_model(new_location, monkeypatch):
     examples = 12 if "://" in new_location() else 40
-    with mock.patch.object(tail, "_MAX_RECORDS", 2):
-        run_state_machine_as_test(
-            lambda: Machine(new_location),
-            settings=settings(max_examples=examples, stateful_step_count=25),
-        )
+    set_limits(monkeypatch, segment_records=2)
+    run_state_machine_as_test(
+        lambda: Machine(new_location),
+        settings=settings(max_examples=examples, stateful_step_count=25),
+    )

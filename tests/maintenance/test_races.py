@@ -3,15 +3,13 @@
 import contextlib
 import itertools
 import random
+from unittest import mock
 
 import pytest
 
 import casstore
-from casstore._chain import tail
-from casstore._chain.rewrite import drop_records
-from casstore._format.heads import run_key
-from casstore._maintenance.retention import Policy
 from casstore.backends import Conflict
+from tests.support.internals import backend_of, set_limits
 from tests.support.spying import Interrupted
 
 BLOBS = [random.Random(seed).randbytes(20_000) for seed in range(4)]
@@ -19,7 +17,7 @@ BLOBS = [random.Random(seed).randbytes(20_000) for seed in range(4)]
 
 @pytest.fixture(autouse=True)
 def short_segments(monkeypatch):
-    monkeypatch.setattr(tail, "_MAX_RECORDS", 1)
+    set_limits(monkeypatch, segment_records=1)
 
 
 def state(step):
@@ -41,7 +39,7 @@ def at_every_point(new_location, interrupted, action):
             prepare(other)
             backend = Interrupted(location, lambda other=other: action(other), at=-1)
             with casstore.open(backend) as store:
-                backend.calls, backend._at = 0, at
+                backend.interrupt_at(at)
                 outcome = interrupted(store)
                 calls = backend.calls
             if calls < at:
@@ -173,9 +171,10 @@ def test_gc_beside_another_gc(policy, new_location, monkeypatch):
         return store.gc(keep_last=2, keep_every=3)
 
     def other_gc(other):
-        drop_records(other._engine.backend, run_key("job"), Policy.parse(0, **policy).choose)
-        if not sweeping:  # a sweep inside a sweep would wait for itself
-            other.gc()
+        # A sweep inside a sweep would wait for itself.
+        without_sweep = mock.patch.object(backend_of(other), "sweep", return_value=0)
+        with without_sweep if sweeping else contextlib.nullcontext():
+            other.gc(**policy)
 
     sweeping = []
     sweep = Interrupted.sweep
@@ -204,7 +203,7 @@ def test_a_copy_beside_a_save_in_the_target(source_is_ahead, new_location, tmp_p
                 source.run("job").save(state(step))
             backend = Interrupted(location, lambda o=other: o.run("job").save({"own": 1}), at=-1)
             with casstore.open(backend) as target:
-                backend.calls, backend._at = 0, at
+                backend.interrupt_at(at)
                 with contextlib.suppress(casstore.AlreadyExists):
                     source.copy(target)
                 if backend.calls < at:
@@ -238,7 +237,7 @@ def test_a_fork_whose_origin_is_deleted_and_swept_never_lacks_its_effects(new_lo
                 pay(at)
             backend = Interrupted(location, lambda other=other: erase(other), at=-1)
             with casstore.open(backend) as store:
-                backend.calls, backend._at = 0, at
+                backend.interrupt_at(at)
                 with contextlib.suppress(casstore.NotFound):
                     store.run("job").fork("fork", at=0)
                     with other.record("fork"):
@@ -248,17 +247,16 @@ def test_a_fork_whose_origin_is_deleted_and_swept_never_lacks_its_effects(new_lo
                     return
 
 
-def test_delete_tries_again_after_a_conflict(store, monkeypatch):
-    store.run("job").save({})
-    backend = store._engine.backend
+def test_delete_tries_again_after_a_conflict(spied, backend, monkeypatch):
+    spied.run("job").save({})
 
     def refuse_once(changes, chunks):
         monkeypatch.undo()
         raise Conflict("a head was not as expected")
 
     monkeypatch.setattr(backend, "commit", refuse_once)
-    store.delete("job")
-    assert list(store.runs()) == []
+    spied.delete("job")
+    assert list(spied.runs()) == []
 
 
 @pytest.mark.parametrize("how", ["copy", "export"])
@@ -274,7 +272,7 @@ def test_a_run_that_is_deleted_and_swept_never_travels_without_its_effects(
                 pay(at)
             backend = Interrupted(location, lambda other=other: erase(other), at=-1)
             with casstore.open(backend) as store:
-                backend.calls, backend._at = 0, at
+                backend.interrupt_at(at)
                 if how == "copy":
                     store.copy(target)
                 else:
@@ -299,7 +297,7 @@ def test_a_copy_beside_gc_in_the_target(new_location, store):
             store.run("job").save(state(5 + at))
             backend = Interrupted(location, lambda other=other: thin_to_one(other), at=-1)
             with casstore.open(backend) as target:
-                backend.calls, backend._at = 0, at
+                backend.interrupt_at(at)
                 assert store.copy(target).runs == ["job"]
             check_job(other, 5 + at)
             assert other.verify().ok
@@ -315,7 +313,7 @@ def test_a_copy_skips_no_run_that_is_deleted_in_the_target_meanwhile(store, tmp_
             store.run("job").save(state(5 + at))
             backend = Interrupted(location, lambda other=other: other.delete("job"), at=-1)
             with casstore.open(backend) as target:
-                backend.calls, backend._at = 0, at
+                backend.interrupt_at(at)
                 assert store.copy(target).runs == ["job"]
             check_job(other, 5 + at)
             if backend.calls < at:
@@ -328,7 +326,7 @@ def test_thinning_loses_no_save_even_if_its_lock_does_not_hold(path):
         numbers = itertools.count(6)
         backend = Interrupted(path, lambda: other.run("job").save(state(next(numbers))))
         backend.exclusive = lambda key: contextlib.nullcontext()
-        backend.commit = other._engine.backend.commit  # no save comes just before this
-        with contextlib.closing(backend), contextlib.suppress(casstore.StorageError):
-            drop_records(backend, run_key("job"), lambda head, items: {items[0].position})
+        backend.commit = backend.real.commit  # no save comes just before this
+        with casstore.open(backend) as store, contextlib.suppress(casstore.StorageError):
+            store.gc(keep_last=5)
         assert list(other.run("job").history())[-1].step == next(numbers) - 1

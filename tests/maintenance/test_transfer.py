@@ -10,9 +10,8 @@ import pytest
 import casstore
 from casstore._format import archive
 from casstore._format.heads import decode_head, encode_head
-from casstore._maintenance import transfer
 from casstore.testing import assert_contract
-from tests.support.spying import everything_in
+from tests.support.internals import everything_in, set_limits
 
 KEY, NEW_KEY = bytes(32), bytes(range(32))
 BLOB = random.Random(0).randbytes(200_000)
@@ -258,7 +257,7 @@ def test_runs_must_be_a_list_of_names(runs, store, target):
 
 def test_a_temporary_directory_that_cannot_be_used_is_named(exported, store, target, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(exported.parent / "absent"))
-    monkeypatch.setattr(transfer, "_SPOOL_MEMORY_BYTES", 1)
+    set_limits(monkeypatch, spool_memory_bytes=1)
     with pytest.raises(casstore.StorageError, match="TMPDIR"):
         store.copy(target)
     with pytest.raises(casstore.StorageError, match="TMPDIR"):

@@ -8,6 +8,7 @@ import casstore
 from bench.bit_flips import flip_bits
 from bench.soak import soak
 from casstore._format.heads import run_key
+from tests.support.internals import backend_of
 
 SOURCE = random.Random(0)
 EARLY, LATE, OTHER = (SOURCE.randbytes(30_000) for _ in range(3))
@@ -57,8 +58,8 @@ def test_saving_the_same_content_heals_a_chunk(filled, path):
     assert filled.verify().ok
 
 
-def test_a_damaged_row_is_an_error_and_never_an_older_step(filled, path):
-    _, rows = filled._engine.backend.read(run_key("hurt"), None, 1)
+def test_a_damaged_row_is_an_error_and_never_an_older_step(filled, backend, path):
+    _, rows = backend.read(run_key("hurt"), None, 1)
     flip_inside(path, rows[4].data)
     [damage] = filled.verify().damage
     assert (damage.run, damage.steps) == ("hurt", [4, 5])
@@ -69,8 +70,8 @@ def test_a_damaged_row_is_an_error_and_never_an_older_step(filled, path):
 
 
 @pytest.mark.parametrize("what", ["chunk", "row", "head"])
-def test_gc_stops_at_damage_until_the_run_is_deleted(what, filled, path):
-    head, rows = filled._engine.backend.read(run_key("hurt"), None, 1)
+def test_gc_stops_at_damage_until_the_run_is_deleted(what, filled, backend, path):
+    head, rows = backend.read(run_key("hurt"), None, 1)
     flip_inside(path, {"chunk": EARLY[100:140], "row": rows[2].data, "head": head}[what])
     with pytest.raises(casstore.Corrupt, match="casstore verify"):
         filled.gc()
@@ -87,7 +88,7 @@ def test_gc_stops_at_damage_until_the_run_is_deleted(what, filled, path):
 def test_copy_finds_damage_in_what_its_target_already_has(what, has_grown, filled, tmp_path):
     with casstore.open(tmp_path / "backup") as backup:
         filled.copy(backup)
-        head, rows = backup._engine.backend.read(run_key("hurt"), None, 1)
+        head, rows = backend_of(backup).read(run_key("hurt"), None, 1)
         needle = {"chunk": EARLY[100:140], "row": rows[2].data, "head": head}[what]
         flip_inside(tmp_path / "backup", needle)
         for name in ("hurt", "whole") if has_grown else ():

@@ -13,7 +13,7 @@ import pydantic
 import pytest
 
 import casstore
-from casstore._recorder.timeline import CallLine, timeline
+from tests.support.commands import log_entries
 from tests.support.crashing import start
 
 
@@ -292,17 +292,17 @@ def test_replay_only_makes_no_call_and_writes_nothing(record, path, tally):
         pass
 
 
-def test_the_timeline_has_calls_and_snapshots_together(store):
+def test_the_timeline_has_calls_and_snapshots_together(store, path):
     with store.record("job") as run:
         run.call("outer", lambda: run.call("inner", lambda x: x, 1))
         run.save({}, label="half")
         with pytest.raises(ZeroDivisionError):
             run.call("fail", lambda: 1 / 0)
-    lines = timeline(store._engine, run._key, reveal=False)
+    lines = log_entries(path, "job")
     assert [
-        (line.name, line.status, line.depth, line.args, line.error)
-        if isinstance(line, CallLine)
-        else line.label
+        line["label"]
+        if line["type"] == "step"
+        else (line["name"], line["status"], line["depth"], line["args"], line["error"])
         for line in lines
     ] == [
         ("outer", "ok", 0, {}, None),
@@ -310,4 +310,4 @@ def test_the_timeline_has_calls_and_snapshots_together(store):
         "half",
         ("fail", "error", 0, {}, "ZeroDivisionError"),
     ]
-    assert lines[0].seconds > lines[1].seconds >= 0
+    assert lines[0]["seconds"] > lines[1]["seconds"] >= 0

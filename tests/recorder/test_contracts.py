@@ -6,6 +6,7 @@ import casstore
 from casstore._values.decode import decode
 from casstore.testing import assert_contract
 from tests.support.crashing import die, killed
+from tests.support.internals import stored_salt
 
 KEY = bytes(range(32))
 EMAIL = "canary@example.com"
@@ -86,10 +87,9 @@ def test_a_secret_business_id_is_neither_shown_nor_guessable(record, store, tall
     with record(contract=SEALING, key=KEY), pytest.raises(casstore.InDoubt) as caught:
         sender(tally)(EMAIL)
     assert EMAIL not in str(caught.value)
-    salt_key = store._engine.backend.heads(b"e", b"", 1)[0][0]
-    _, values = store._engine.reader(salt_key).load_step(-1)
+    salt = stored_salt(store)
     with pytest.raises(casstore.MissingKey):
-        decode(values["salt"])
+        decode(salt)
 
 
 def test_a_holder_without_the_contract_or_key_makes_no_call(record, tally):

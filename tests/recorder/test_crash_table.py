@@ -3,7 +3,7 @@
 import pytest
 
 import casstore
-from casstore._recorder.resolving import resolve
+from tests.support.commands import resolve
 from tests.support.crashing import die, killed
 
 KINDS = {
@@ -199,7 +199,7 @@ def test_inside_an_unfinished_restartable(record, tally):
 
 @pytest.mark.parametrize("finished", [False, True])
 def test_an_effect_inside_an_unfinished_restartable_stops_the_resume(
-    finished, record, store, tally
+    finished, record, store, path, tally
 ):
     def checkout_with(pay, then):
         @casstore.restartable
@@ -223,7 +223,7 @@ def test_an_effect_inside_an_unfinished_restartable_stops_the_resume(
     assert [run.status for run in store.runs()] == ["in doubt"]
     assert tally.counts() == {"browser": 1, "cart": 1}
 
-    resolve(store._engine, "job", "cart", applied=True, result="checked")
+    resolve(path, "job", "cart", applied=True, result="checked")
     with record():
         assert checkout() == "checked"
     assert tally.counts() == {"browser": 2, "cart": 1}

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import casstore
-from casstore._recorder.resolving import resolve
+from tests.support.commands import CommandFailed, resolve
 from tests.support.crashing import FORK, die, killed, start
 
 
@@ -83,13 +83,13 @@ def test_a_reconcile_without_an_answer_leaves_the_doubt(reconcile, record, tally
 
 @pytest.mark.parametrize("spelling", ["pay:inv-1", "inv-1", "pay"])
 @pytest.mark.parametrize("applied", [True, False])
-def test_resolve(spelling, applied, record, store, tally):
+def test_resolve(spelling, applied, record, store, path, tally):
     crash_inside_payment(record, tally)
     assert [run.status for run in store.runs()] == ["in doubt"]
     assert store.gc(idle=0).dropped_runs == []
-    with pytest.raises(casstore.NotFound, match="pay:inv-1"):
-        resolve(store._engine, "job", "inv-2", applied=True)
-    resolve(store._engine, "job", spelling, applied=applied, result={"by": "hand"})
+    with pytest.raises(CommandFailed, match=r"exit 1: casstore: no effect 'inv-2'.*pay:inv-1"):
+        resolve(path, "job", "inv-2", applied=True)
+    resolve(path, "job", spelling, applied=applied, result={"by": "hand"})
     with record():
         assert payer(tally)("inv-1") == ({"by": "hand"} if applied else "receipt")
     assert len(tally.lines()) == (1 if applied else 2)
@@ -194,12 +194,12 @@ def test_effects_travel_with_their_runs(record, store, tally, tmp_path):
     assert len(tally.lines()) == 1
 
 
-def test_gc_erases_effects_once_their_last_run_is_gone(record, store, tally):
+def test_gc_erases_effects_once_their_last_run_is_gone(record, store, backend, tally):
     with record():
         payer(tally)("inv-1")
     store.delete("job")
     store.gc()
-    assert [key for key, _ in store._engine.backend.heads(b"", b"", 10)] == [b"!"]
+    assert [key for key, _ in backend.heads(b"", b"", 10)] == [b"!"]
 
 
 def doubt_message(store):

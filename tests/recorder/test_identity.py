@@ -19,9 +19,8 @@ from langchain_core.messages import HumanMessage
 from pydantic_ai.messages import ModelRequest, UserPromptPart
 
 import casstore
-from casstore._recorder.resolving import resolve
-from tests.secrets.stored import decoded_bytes
 from tests.support.crashing import die, killed
+from tests.support.internals import decoded_bytes, resolve
 
 pytestmark = pytest.mark.filterwarnings("error::casstore.ReplayWarning")
 

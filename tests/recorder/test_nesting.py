@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import casstore
-from casstore._recorder.timeline import timeline
+from tests.support.commands import log_entries
 from tests.support.crashing import die, killed
 
 
@@ -118,7 +118,7 @@ def test_a_tool_cannot_hide_a_cancelled_effect(record):
 
 
 @pytest.mark.parametrize("as_method", [False, True])
-def test_call_leaves_out_what_a_decorated_function_ignores(as_method, store, tally):
+def test_call_leaves_out_what_a_decorated_function_ignores(as_method, store, path, tally):
     @casstore.tool(ignore=["api_key"])
     def search(query, api_key):
         tally.add(query)
@@ -131,7 +131,7 @@ def test_call_leaves_out_what_a_decorated_function_ignores(as_method, store, tal
     for api_key in ("sk-first", "sk-second"):
         with store.record("job") as run:
             run.call("chosen", Client().search if as_method else search, "q", api_key)
-    assert "sk-" not in repr(timeline(store._engine, run._key, reveal=False))
+    assert "sk-" not in repr(log_entries(path, "job"))
     assert tally["q"] == 1
 
 

@@ -11,8 +11,8 @@ from itertools import islice
 import pytest
 
 import casstore
-from casstore._recorder.resolving import resolve
 from tests.support.crashing import die, killed
+from tests.support.internals import resolve
 
 pytestmark = pytest.mark.filterwarnings("error::casstore.ReplayWarning")
 

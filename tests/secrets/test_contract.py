@@ -19,10 +19,11 @@ from casstore._secrets.keys import key_provider
 from casstore._secrets.sealing import Sealer
 from casstore._values.decode import decode
 from casstore._values.tree import read_tree
+from tests.support.internals import decoded_bytes
 from tests.values.same import assert_same
 from tests.values.samples import SAMPLES, Message, Numbers, Open, Plain, Point, Role, Slim
 
-from .stored import KEY, decoded_bytes, sealed_paths
+from .stored import KEY, sealed_paths
 
 CANARY = "canary-7f3a"
 

@@ -10,10 +10,11 @@ import pytest
 import casstore
 from casstore import Contract
 from casstore.testing import assert_contract
+from tests.support.internals import decoded_bytes
 from tests.values.outline import outline
 from tests.values.pandas_samples import assert_exact
 
-from .stored import KEY, decoded_bytes
+from .stored import KEY
 
 CANARY = "ann@example.com"
 

@@ -10,15 +10,14 @@ from blake3 import blake3
 
 import casstore
 from casstore import Contract, Secret
-from casstore._chain.writer import Append, Draft
-from casstore._format import heads
 from casstore._secrets.sealing import _split
 from casstore._values.encode import Encoder
 from casstore._values.tree import Tagged
+from tests.support.internals import decoded_bytes, save_unchecked, stored_values
 from tests.values.same import assert_same
 from tests.values.samples import Message, Plain
 
-from .stored import KEY, OTHER_KEY, decoded_bytes, raw_bytes, stored_trees, stored_values
+from .stored import KEY, OTHER_KEY, raw_bytes, stored_trees
 
 CANARY = "canary-7f3a"
 CONTRACT = Contract(encrypt=["email", "messages", "rows.1", "users.*.ssn"], drop=["**.api_key"])
@@ -119,8 +118,7 @@ def test_a_rule_that_matches_needs_a_key(path):
 def plant(store, trees):
     """Write a step with valid digests around the contract, as anyone with the files could."""
     values = {name: Encoder().encode(tree) for name, tree in trees.items()}
-    draft = Draft(values, b"", CONTRACT._encoded, is_step=True)
-    store._engine.writer.write(Append(heads.run_key("r"), lambda head: head, [draft]))
+    save_unchecked(store, "r", values, CONTRACT)
 
 
 def changed(sealed, index, change):
@@ -255,7 +253,7 @@ def test_no_stored_hash_lets_a_secret_be_guessed(sealing, path):
 
 
 def test_the_id_of_a_step_with_a_secret_depends_on_the_key(tmp_path, monkeypatch):
-    monkeypatch.setattr("casstore._chain.writer.now", lambda: 0)
+    monkeypatch.setattr("time.time_ns", lambda: 0)
 
     def step_id(name, key):
         with casstore.open(tmp_path / name, contract=CONTRACT, key=key) as store:

@@ -13,8 +13,8 @@ import pydantic
 import pytest
 
 import casstore
-from tests.secrets.stored import decoded_bytes
 from tests.support.fresh import python
+from tests.support.internals import decoded_bytes
 
 from .outline import assert_restores_elsewhere
 

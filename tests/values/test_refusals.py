@@ -15,6 +15,7 @@ import casstore
 from casstore._limits import MAX_DEPTH, MAX_FIELDS, MAX_NAME_LENGTH, MAX_OBJECT_DEPTH
 from casstore._values.encode import Encoder
 from tests.chain.fuzzing import fuzz
+from tests.support.internals import set_limits
 
 from .same import assert_same
 from .samples import Message, Plain, Point
@@ -218,9 +219,9 @@ def test_a_url_is_refused_unless_its_text_gives_it_back(store):
         assert str(store.run("r").restore()["x"]) == str(url)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_STATE_BYTES", 3000), ("MAX_FIELDS", 2)])
+@pytest.mark.parametrize(("limit", "value"), [("merged_state_bytes", 3000), ("merged_fields", 2)])
 def test_updates_cannot_add_up_to_more_than_a_limit(store, monkeypatch, limit, value):
-    monkeypatch.setattr(f"casstore._chain.composer.{limit}", value)
+    set_limits(monkeypatch, **{limit: value})
     run = store.run("r")
     run.save({"a": bytes(1200), "b": bytes(1200)})
     with pytest.raises(casstore.Unserializable, match="limit"):
