@@ -14,9 +14,9 @@ from langgraph.types import Command, Send, interrupt
 
 import casstore
 from casstore import Contract
-from casstore.langgraph import CasstoreSaver, _sqlite
+from casstore.langgraph import CasstoreSaver
 from casstore.testing import assert_contract
-from tests.support.internals import import_sqlite
+from tests.support.internals import import_sqlite, set_limits
 
 from .graphs import DeltaLog, Log, counter, echo, one_node, put, review, thread
 
@@ -80,7 +80,7 @@ def test_what_is_still_in_the_write_ahead_log_comes_over(tmp_path, store):
 
 
 def test_a_rerun_adds_only_what_is_missing(source, store, monkeypatch):
-    monkeypatch.setattr(_sqlite, "_BATCH_RECORDS", 5)
+    set_limits(monkeypatch, import_batch_records=5)
 
     def interrupt(done, total):
         if done > 10:

@@ -41,6 +41,7 @@ LIMITS = {
     "pieces_merged_in_turn": "_chain.pieces._MERGED_IN_TURN",
     "page_heads": "_chain.reader._PAGE_HEADS",
     "spool_memory_bytes": "_maintenance.transfer._SPOOL_MEMORY_BYTES",
+    "import_batch_records": "langgraph._sqlite._BATCH_RECORDS",
 }
 
 
