@@ -55,7 +55,7 @@ class RecentValues:
     def find(
         self, value: Buffer, start: int, end: int, current: Iterable[Field], base: Located | None
     ) -> list[tuple[Match, list[Piece]]]:
-        """Parts of `value[start:end]` that are among the recent values, or in `current` fields but `base`."""
+        """Parts of `value[start:end]` in the recent values, or in `current` fields but `base`."""
         size = end - start
         if size < _MIN_SHARED or not (self._fields or size >= _SEARCH_LARGER_FROM):
             return []

@@ -1,4 +1,4 @@
-"""EffectLocks a run's next steps and log entries into records, each stored against what came before."""
+"""Builds the records of new steps and log entries, each stored against what came before."""
 
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence

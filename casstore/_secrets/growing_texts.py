@@ -78,7 +78,7 @@ class GrowingTexts:
             memory.lock.release()
 
     def learn(self, context: bytes, parts: list[bytes], sealed: list[bytes]) -> None:
-        """From a value that was just unsealed, since a resumed run goes on from what it restores."""
+        """From a value that was just unsealed: a resumed run goes on from what it restores."""
         if self._run is None or sum(map(len, parts)) <= LONG_BYTES:
             return
         at = 0

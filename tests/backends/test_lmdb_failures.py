@@ -18,7 +18,7 @@ from casstore._format.framing import frame
 from casstore._format.header import HEADER_KEY
 from casstore.backends import Change
 from casstore.backends._lmdb import LmdbBackend
-from tests.chain.processes import in_child, python
+from tests.log.processes import in_child, python
 
 NOBODY = 65534
 META_BYTES = 152

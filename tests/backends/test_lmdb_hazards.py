@@ -16,8 +16,8 @@ import casstore
 from casstore._format import rows
 from casstore._format.heads import run_key
 from casstore.backends._lmdb import LmdbBackend, directory, mapping, tables
-from tests.chain.fuzzing import limit_address_space
-from tests.chain.processes import forked, in_child, python
+from tests.log.fuzzing import limit_address_space
+from tests.log.processes import forked, in_child, python
 
 
 def blob(seed, size=1 << 20):

@@ -19,8 +19,9 @@ from langchain_core.messages import HumanMessage
 from pydantic_ai.messages import ModelRequest, UserPromptPart
 
 import casstore
+from tests.support.commands import resolve
 from tests.support.crashing import die, killed
-from tests.support.internals import decoded_bytes, resolve
+from tests.support.internals import decoded_bytes
 
 pytestmark = pytest.mark.filterwarnings("error::casstore.ReplayWarning")
 
@@ -265,13 +266,13 @@ def test_an_effects_result_may_have_any_tzinfo(record):
             assert book().isoformat() == booked.isoformat()
 
 
-def test_an_effects_result_that_cannot_be_stored_is_not_lost(record, store, tally):
+def test_an_effects_result_that_cannot_be_stored_is_not_lost(record, path, tally):
     receipt = threading.Lock()
     book = casstore.effect(id=lambda: 1, name="book")(lambda: tally.add("booked") or receipt)
     with pytest.raises(casstore.Unserializable, match="casstore resolve job") as caught, record():
         book()
     assert caught.value.result is receipt
-    resolve(store._engine, "job", "book:1", applied=True, result="receipt 7")
+    resolve(path, "job", "book:1", applied=True, result="receipt 7")
     with record():
         assert book() == "receipt 7"
     assert tally["booked"] == 1

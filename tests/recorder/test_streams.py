@@ -11,8 +11,8 @@ from itertools import islice
 import pytest
 
 import casstore
+from tests.support.commands import resolve
 from tests.support.crashing import die, killed
-from tests.support.internals import resolve
 
 pytestmark = pytest.mark.filterwarnings("error::casstore.ReplayWarning")
 
@@ -312,7 +312,7 @@ def test_one_awaited_effect_asked_for_twice_at_once(wrap, record, tally):
 
 @each_wrapper
 @pytest.mark.parametrize("is_reconciled", [False, True])
-def test_an_awaited_effect_in_doubt(is_reconciled, wrap, record, store, tally):
+def test_an_awaited_effect_in_doubt(is_reconciled, wrap, record, path, tally):
     async def find(invoice):
         return "found"
 
@@ -330,6 +330,6 @@ def test_an_awaited_effect_in_doubt(is_reconciled, wrap, record, store, tally):
     if not is_reconciled:
         with pytest.raises(casstore.InDoubt):
             job()
-        resolve(store._engine, "job", "pay:a", applied=True, result="found")
+        resolve(path, "job", "pay:a", applied=True, result="found")
     assert job() == job() == "found"
     assert tally["a"] == 1

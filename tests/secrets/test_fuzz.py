@@ -5,7 +5,7 @@ from casstore._secrets.enforcing import Enforcer, check_seals
 from casstore._secrets.keys import key_provider
 from casstore._secrets.sealing import Sealer
 from casstore._values.tree import read_tree
-from tests.chain.fuzzing import fuzz
+from tests.log.fuzzing import fuzz
 
 from .stored import KEY
 

@@ -7,39 +7,38 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from casstore._chain.keyed import KeyedReader
-from casstore._chain.reader import Reader, stored_heads
-from casstore._chain.rewrite import Item
-from casstore._chain.writer import Append, Draft
 from casstore._format import heads, positions
 from casstore._format.chunks import decode_chunk
 from casstore._format.rows import decode_block
+from casstore._log.index import Index
+from casstore._log.operations import Draft, Write
+from casstore._log.segment import Item
+from casstore._log.view import View, stored_heads
 from casstore._maintenance.retention import Policy
-from casstore._recorder.resolving import resolve as resolve
 from casstore._snapshots import live_value as live_value
 from casstore._values.tree import Unpacker
 from casstore.backends._lmdb import LmdbBackend, tables
 
 # The modules that order, build and cache a commit.
-WRITE_PATH = ("casstore._chain",)
+WRITE_PATH = ("casstore._log",)
 
 LIMITS = {
-    "segment_records": "_chain.tail._MAX_RECORDS",
-    "record_bytes": "_chain.tail.MAX_RECORD_BYTES",
-    "shared_chunk_bytes": "_chain.tail._SHARED_CHUNK_BYTES",
+    "segment_records": "_log.open_segment._MAX_RECORDS",
+    "record_bytes": "_log.open_segment.MAX_RECORD_BYTES",
+    "shared_chunk_bytes": "_log.open_segment._SHARED_CHUNK_BYTES",
     "stream_memory_bytes": "_format.rows.STREAM_MEMORY_BYTES",
-    "cache_bytes": "_chain.writer.CACHE_BYTES",
-    "recent_value_bytes": "_chain.shelf._MAX_BYTES",
-    "literal_bytes": "_chain.placing._MAX_LITERAL_BYTES",
-    "field_pieces": "_chain.placing.MAX_RECORD_PIECES",
-    "record_pieces": "_chain.composer.MAX_RECORD_PIECES",
-    "many_fields": "_chain.composer._MANY_FIELDS",
-    "merged_fields": "_chain.composer.MAX_FIELDS",
-    "merged_state_bytes": "_chain.composer.MAX_STATE_BYTES",
-    "send_bytes": "_chain.chunk_io._SEND_BYTES",
-    "fetch_chunks": "_chain.chunk_io._FETCH_CHUNKS",
-    "pieces_merged_in_turn": "_chain.pieces._MERGED_IN_TURN",
-    "page_heads": "_chain.reader._PAGE_HEADS",
+    "cache_bytes": "_log.run_cache.CACHE_BYTES",
+    "recent_value_bytes": "_log.recent_values._MAX_BYTES",
+    "literal_bytes": "_log.delta._MAX_LITERAL_BYTES",
+    "field_pieces": "_log.delta.MAX_RECORD_PIECES",
+    "record_pieces": "_log.record_builder.MAX_RECORD_PIECES",
+    "many_fields": "_log.record_builder._MANY_FIELDS",
+    "merged_fields": "_log.record_builder.MAX_FIELDS",
+    "merged_state_bytes": "_log.record_builder.MAX_STATE_BYTES",
+    "send_bytes": "_log.chunk_io._SEND_BYTES",
+    "fetch_chunks": "_log.chunk_io._FETCH_CHUNKS",
+    "pieces_merged_in_turn": "_log.pieces._MERGED_IN_TURN",
+    "page_heads": "_log.view._PAGE_HEADS",
     "spool_memory_bytes": "_maintenance.transfer._SPOOL_MEMORY_BYTES",
     "import_batch_records": "langgraph._sqlite._BATCH_RECORDS",
 }
@@ -66,27 +65,27 @@ def backend_of(store):
 
 def cached_bytes(store):
     """What the store believes that it holds in memory for recent runs."""
-    return store._engine.writer.memory
+    return store._engine.log._committer.cache.memory
 
 
 def forbid_decoding_states(monkeypatch, store):
     monkeypatch.setattr(store._engine.guard, "open", None)
 
 
-def _reader(store, name):
-    return Reader(backend_of(store), heads.run_key(name))
+def _view(store, name):
+    return View(backend_of(store), heads.run_key(name))
 
 
 def decoded_bytes(store):
     """Every head, record and chunk, decompressed, and every field put back together."""
     backend, found = backend_of(store), []
     for key, head in stored_heads(backend, heads.RUNS):
-        reader = Reader(backend, key)
+        view = View(backend, key)
         found.append(head)
-        for segment in reader.segments():
-            found += [segment.stream, *map(reader.source.chunk, segment.chunks)]
-            for manifest in reader.manifests(segment):
-                found += reader.load(manifest).values()
+        for segment in view.segments():
+            found += [segment.stream, *map(view.source.chunk, segment.chunks)]
+            for manifest in view.manifests(segment):
+                found += view.load(manifest).values()
     return b"\n".join(found)
 
 
@@ -98,30 +97,30 @@ def everything_in(path):
         parts += [decode_chunk(key[1:], stored) for key, stored in chunks]
         for key, _ in stored_heads(backend, b""):
             if key != b"!":
-                parts += [bytes(segment.stream) for segment in Reader(backend, key).segments()]
+                parts += [bytes(segment.stream) for segment in View(backend, key).segments()]
     return b"".join(parts)
 
 
 def stored_values(store, name="r", step=-1):
     """A step's fields, still encoded and sealed."""
-    return _reader(store, name).load_step(step)[1]
+    return _view(store, name).load_step(step)[1]
 
 
 def stored_salt(store):
     """The encoded salt of the effect ids in a store that has one family of runs."""
     backend = backend_of(store)
     [(key, _)] = backend.heads(heads.EFFECTS, b"", 1)
-    return Reader(backend, key).load_step(-1)[1]["salt"]
+    return View(backend, key).load_step(-1)[1]["salt"]
 
 
 def stored_records(store, name):
     """A list of `_format.records.Record` for each segment."""
-    return [segment.records for segment in _reader(store, name).segments()]
+    return [segment.records for segment in _view(store, name).segments()]
 
 
 def piece_count(store, name, field):
     """How many ranges a field of the latest step is put together from."""
-    return len(_reader(store, name).step(-1).fields[field.encode()].resolve())
+    return len(_view(store, name).step(-1).fields[field.encode()].resolve())
 
 
 class _TagCollector(Unpacker):
@@ -141,35 +140,37 @@ def format_features(store):
         found["spaces"].add(key[:1])
         if key[:1] not in b"re":
             continue
-        reader = Reader(backend, key)
-        for row in reader.rows(0, 1000):
+        view = View(backend, key)
+        for row in view.rows(0, 1000):
             found["modes"].add(decode_block(row).mode)
             found["chunks"].update(data[0] for data in backend.chunks(row.chunks).values())
-        for segment in reader.segments():
+        for segment in view.segments():
             found["edits"].update(len(edit) for record in segment.records for edit in record.fields)
-        for manifest in reader.scan():
+        for manifest in view.scan():
             found["notes"].update(manifest.note)
-            for data in reader.load(manifest).values():
+            for data in view.load(manifest).values():
                 values.unpack(data)
     return found
 
 
 def save_unchecked(store, name, values, contract):
     """Add a step of encoded values that claims to have passed `contract`."""
-    draft = Draft(values, b"", contract._encoded, is_step=True)
-    store._engine.writer.write(Append(heads.run_key(name), lambda head: head, [draft]))
+    draft = Draft(values, {}, contract._encoded, is_step=True)
+    store._engine.log.append(Write(heads.run_key(name), [draft]))
 
 
 def shared_index(store, name):
     """A listing of a run's checkpoint ids, newest first, and a search that shares its view."""
-    index = KeyedReader(_reader(store, name))
-    return (key for _, key in index.descending()), lambda key: index.find("", key).step is not None
+    index = Index(_view(store, name))
+    return (
+        step.key for step in index.descending()
+    ), lambda key: index.find("", key).step is not None
 
 
 def steps_dropped(notes, **policy):
     """The steps that gc would drop from a run whose steps have these notes."""
     items = [Item(positions.of_step(step), 0, note, 0, ()) for step, note in enumerate(notes)]
-    head = heads.Head("flow")._replace(latest=items[-1].position)
+    head = heads.Head("flow", heads.AGENT_FRAMEWORK)._replace(latest=items[-1].position)
     return set(map(positions.step_at, Policy.parse(0, **policy).choose(head, items)))
 
 

@@ -9,7 +9,7 @@ from casstore._values.decode import decode
 from casstore._values.encode import Encoder, encode_in_memory
 from casstore._values.plain import to_plain
 from casstore._values.tree import Tagged, read_tree
-from tests.chain.fuzzing import ODD_VALUES, fuzz, mutated
+from tests.log.fuzzing import ODD_VALUES, fuzz, mutated
 from tests.support.internals import live_value
 
 from . import pandas_samples, test_attrs, test_exceptions, test_generics, test_zones

@@ -14,7 +14,7 @@ import pytest
 import casstore
 from casstore._limits import MAX_DEPTH, MAX_FIELDS, MAX_NAME_LENGTH, MAX_OBJECT_DEPTH
 from casstore._values.encode import Encoder
-from tests.chain.fuzzing import fuzz
+from tests.log.fuzzing import fuzz
 from tests.support.internals import set_limits
 
 from .same import assert_same

@@ -6,9 +6,9 @@ from contextlib import suppress
 import pytest
 
 import casstore
-from casstore._values.collector import without_collections
 from casstore._values.decode import decode
 from casstore._values.encode import Encoder
+from casstore._values.python_gc import without_collections
 
 LARGE = Encoder().encode([[number] for number in range(300_000)])
 

@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import pytest
 
-from casstore._chain.matching import find_matches
+from casstore._log.matching import find_matches
 
 
 def edited(chance, data):
