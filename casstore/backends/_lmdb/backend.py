@@ -100,7 +100,7 @@ class LmdbBackend:
         return release
 
     def held(self, key: bytes) -> bool:
-        return self._directory.locked(is_locked, self._lock_path(key))
+        return self._directory.locked(is_locked, self._lock_path(key), shared=True)
 
     def sweep(self, tighten: Callable[[bytes, bytes], bytes]) -> int:
         directory = self._directory
@@ -116,7 +116,7 @@ class LmdbBackend:
 
     def check(self) -> list[str]:
         directory = self._directory
-        return directory.locked(structural_problems, directory.file.path)
+        return directory.locked(structural_problems, directory.file.path, shared=True)
 
     def usage(self) -> Usage:
         directory = self._directory
@@ -128,7 +128,7 @@ class LmdbBackend:
 
     def disk_bytes(self) -> int:
         directory = self._directory
-        return directory.locked(directory.file.path.stat).st_blocks * 512
+        return directory.locked(directory.file.path.stat, shared=True).st_blocks * 512
 
     def close(self) -> None:
         directory, self._opened = self._opened, None

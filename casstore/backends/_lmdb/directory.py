@@ -2,8 +2,8 @@
 
 The lock is `flock` on the directory itself. LMDB's own lock file is left unused: it leaks reader
 slots when a reader is killed, stops working when the same process copies it, and cannot cover
-the moment when gc replaces the data file. Readers take the lock exclusively too, because `flock`
-lets overlapping shared holders keep a writer waiting without end.
+the moment when gc replaces the data file. Readers share the lock, and a turnstile keeps them from
+starving a writer.
 """
 
 import errno
@@ -19,10 +19,11 @@ from typing import TypeVar, TypeVarTuple
 import lmdb
 
 from ..._errors import NotFound, StorageError
-from . import forking, tables
+from . import forking, syscalls, tables
 from .failures import translate
 from .inspection import check_before_mapping
 from .mapping import MappedFile, Transaction, scratch_file
+from .turnstile import Turnstile
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -70,10 +71,11 @@ class Directory:
         self.path = path
         self.users = 0
         self._identity = identity
-        self._data_path = str(path / DATA_FILE)
+        self._data_path = os.fsencode(path / DATA_FILE)
         self._writable = not os.path.exists(self._data_path) or os.access(self._data_path, os.W_OK)
         self.file = MappedFile(path / DATA_FILE, writable=self._writable)
         self.mutex = self.file.mutex
+        self._turnstile = Turnstile(self._data_path)
         self._fd: int | None = None
         self._close_fd: Callable[[], object] = lambda: None
         self._is_in_use = self._keeps_lock = self._name_is_flushed = False
@@ -95,7 +97,7 @@ class Directory:
                     del _open_directories[self._identity]
 
     def read(self, work: Callable[[Transaction], T]) -> T:
-        return self.locked(self.read_under_lock, work)
+        return self.locked(self.read_under_lock, work, shared=True)
 
     def read_under_lock(self, work: Callable[[Transaction], T]) -> T:
         self._follow_data_file()
@@ -117,7 +119,9 @@ class Directory:
         if not self._writable:
             raise translate(OSError(errno.EROFS, "read-only"), self.path)
 
-    def locked(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    def locked(
+        self, work: Callable[[*Arguments], T], *arguments: *Arguments, shared: bool = False
+    ) -> T:
         """Not a context manager, since an interrupt can keep one from ever unlocking."""
         with self.mutex:
             if self._is_in_use:
@@ -127,14 +131,14 @@ class Directory:
                 )
             try:
                 self._is_in_use = True
-                fcntl.flock(self._descriptor(), fcntl.LOCK_EX)
+                self._lock(shared)
                 return work(*arguments)
             except (lmdb.Error, OSError) as error:
                 raise translate(error, self.path) from error
             finally:
                 self._is_in_use = False
                 if not self._keeps_lock and self._fd is not None:
-                    fcntl.flock(self._fd, fcntl.LOCK_UN)
+                    syscalls.flock(self._fd, fcntl.LOCK_UN)
                 if not self.users:  # a signal handler closed the store meanwhile
                     self._close()
 
@@ -150,7 +154,7 @@ class Directory:
             finally:
                 self._keeps_lock = kept_before
                 if not (kept_before or self._is_in_use) and self._fd is not None:
-                    fcntl.flock(self._fd, fcntl.LOCK_UN)
+                    syscalls.flock(self._fd, fcntl.LOCK_UN)
 
     def install(self, scratch: MappedFile) -> None:
         """Make `scratch` the data file. The rename is the commit point."""
@@ -166,10 +170,19 @@ class Directory:
     def in_child(self) -> None:
         self._close_fd()
         self._fd = None
+        self._turnstile.close()
 
     def _close(self) -> None:
         self.file.close()
         self.in_child()
+
+    def _lock(self, shared: bool) -> None:
+        fd = self._descriptor()
+        if not self._keeps_lock:
+            self._turnstile.lock(fd, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        # The lock's holder must skip the turnstile, where another process may be waiting for it.
+        elif not syscalls.try_lock(fd, fcntl.LOCK_EX):
+            self._turnstile.lock(fd, fcntl.LOCK_EX)
 
     def _descriptor(self) -> int:
         if self._fd is None:
@@ -182,9 +195,10 @@ class Directory:
 
     def _follow_data_file(self) -> None:
         """Notice a file that gc has replaced, or that has shrunk and would fault when read."""
-        status = os.stat(self._data_path)
-        if status.st_ino != self._inode or not self.file.is_open or self._is_cut(status.st_size):
+        inode, size = syscalls.inode_and_size(self._data_path)
+        if inode != self._inode or not self.file.is_open or self._is_cut(size):
             self.file.close()
+            self._turnstile.close()
             self._name_is_flushed = False
             if _identity(self.path.stat()) != self._identity:
                 raise StorageError(f"store {str(self.path)!r} was replaced; open it again")
@@ -195,7 +209,7 @@ class Directory:
                 self.file.close()
                 raise
             self._extent = self.file.extent()
-        self._inode, self._size = status.st_ino, status.st_size
+        self._inode, self._size = inode, size
 
     def _is_cut(self, size: int) -> bool:
         """One that grew and was then truncated can still be larger than when last seen."""
@@ -206,7 +220,7 @@ class Directory:
         extent = self.file.extent()
         if extent > self._size:
             with suppress(OSError):  # the commit stands
-                if os.stat(self._data_path).st_size < extent:
+                if syscalls.inode_and_size(self._data_path)[1] < extent:
                     os.truncate(self._data_path, extent)
 
     def _create_data_file(self, create: bool) -> None:

@@ -162,8 +162,10 @@ def _join_row(row: Row) -> bytes:
 def apply(txn: Transaction, changes: Iterable[Change], chunks: Mapping[bytes, bytes]) -> None:
     _, next_run, heads = read_stamp(txn)
     for address, data in chunks.items():
-        if txn.get(CHUNKS + address) != data:
-            txn.put(CHUNKS + address, data)
+        key = CHUNKS + address
+        # Each call releases the GIL, so a new chunk takes only one.
+        if not txn.put(key, data, overwrite=False) and txn.get(key) != data:
+            txn.put(key, data)
     for change in changes:
         entry = find_head(txn, change.key)
         if change.expected != (entry and entry.head):
@@ -182,24 +184,30 @@ def apply(txn: Transaction, changes: Iterable[Change], chunks: Mapping[bytes, by
         place = run + change.bookmark.to_bytes(8)
         txn.put(key, _checksum(key) + _checksum(place) + place + change.head)
         for row in change.rows:
+            _check_stored(txn, [address for address in row.chunks if address not in chunks])
             _put_row(txn, run, row, replaces=cut is not None)
     write_stamp(txn, next_run, heads)
 
 
-def _put_row(txn: Transaction, run: bytes, row: Row, *, replaces: bool) -> None:
-    if row.chunks:
+def _check_stored(txn: Transaction, addresses: list[bytes]) -> None:
+    if addresses:
         cursor = txn.cursor()
-        if not all(cursor.set_key(CHUNKS + address) for address in row.chunks):
+        if not all(cursor.set_key(CHUNKS + address) for address in addresses):
             raise Conflict("a chunk was swept during the commit")
+
+
+def _put_row(txn: Transaction, run: bytes, row: Row, *, replaces: bool) -> None:
     where = run + row.position.to_bytes(8)
     if row.summary is not None:
         txn.put(SUMMARIES + where, row.summary)
     key, value = ROWS + where, _join_row(row)
     # Deleting leaves thin leaves behind, in which a long remainder takes more than its own page.
     is_whole = replaces and (len(value) + _PAGE_HEADER_BYTES) % _PAGE_BYTES > 2 * _PART_BYTES
+    is_last = True
     for part in [(key, value)] if is_whole else in_parts(key, value):
         # Appending leaves fuller pages, and is refused unless the key is the last of all.
-        if not txn.put(*part, append=True):
+        is_last = is_last and txn.put(*part, append=True)
+        if not is_last:
             txn.put(*part)
 
 
