@@ -3,7 +3,7 @@ import json
 import pytest
 
 from bench import __main__ as snapshots
-from bench import agent_framework, sdks, secrets, workloads
+from bench import agent_framework, concurrency, sdks, secrets, workloads
 
 
 @pytest.mark.parametrize(
@@ -11,6 +11,7 @@ from bench import agent_framework, sdks, secrets, workloads
     [
         ("snapshots", snapshots.main, ["--workloads", "window", "support", "batch"]),
         ("secrets", secrets.main, []),
+        ("concurrency", concurrency.main, ["--parts", "writers"]),
         ("sdks", sdks.main, []),
         ("agent_framework", agent_framework.main, []),
     ],

@@ -20,6 +20,8 @@ class _Batch:
     thread: int = field(default_factory=threading.get_ident)
     began: float = field(default_factory=monotonic)
     requests: Sequence[Request] = ()
+    # Held while its thread is at work on it. Ctrl-C can skip a `finally`, but not a lock's release.
+    active: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Queue:
@@ -29,7 +31,8 @@ class Queue:
 
     def _start(self) -> None:
         self._pid = os.getpid()
-        self._changed = threading.Condition()  # reentrant, since a signal handler may save
+        self._lock = threading.RLock()  # reentrant, since a signal handler may save
+        self._changed = threading.Condition(self._lock)
         self._pending: list[Request] = []
         self._batches: list[_Batch] = []  # those being committed
         self._callers = 0  # how many were writing during the last commit
@@ -40,7 +43,7 @@ class Queue:
         if self._pid != os.getpid():
             self._start()  # the parent's threads, and what they held, are not in this child
         request = Request(writes)
-        with self._changed:
+        with self._lock:
             self._pending.append(request)
             if len(self._pending) == self._wanted:
                 self._changed.notify_all()
@@ -50,7 +53,7 @@ class Queue:
         try:
             self._until_done(request, linger)
         except BaseException:
-            with self._changed:
+            with self._lock:
                 if request in self._pending:
                     self._pending.remove(request)
                     self._changed.notify_all()
@@ -67,7 +70,7 @@ class Queue:
         return await asyncio.shield(waiting)
 
     def wait_for_queued(self, key: bytes) -> None:
-        with self._changed:
+        with self._lock:
             taken = (request for batch in self._others() for request in batch.requests)
             earlier = [request for request in (*taken, *self._pending) if key in request.keys]
         for request in earlier if self._pid == os.getpid() else ():
@@ -77,24 +80,26 @@ class Queue:
         while request.outcome is None:
             batch = _Batch()
             try:
-                with self._changed:
-                    while request.outcome is None and not self._may_commit(request):
-                        self._changed.wait(_STALLED_SECONDS)
-                    if request.outcome is not None or request not in self._pending:
-                        return
-                    self._batches.append(batch)
-                    self._gather(linger)
-                    batch.began, batch.requests = monotonic(), self._next_requests()
-                    self._pending = [r for r in self._pending if r not in batch.requests]
-                self._committer.commit(batch.requests)
+                with batch.active:
+                    with self._lock:
+                        while request.outcome is None and not self._may_commit(request):
+                            self._changed.wait(_STALLED_SECONDS)
+                        if request.outcome is not None or request not in self._pending:
+                            return
+                        self._batches.append(batch)
+                        self._gather(linger)
+                        batch.began, batch.requests = monotonic(), self._next_requests()
+                        taken = set(batch.requests)
+                        self._pending = [r for r in self._pending if r not in taken]
+                    self._committer.commit([r for r in batch.requests if r.outcome is None])
             finally:
-                if batch in self._batches:
-                    self._end(batch)
+                self._end_batches()
 
     def _others(self) -> list[_Batch]:
         return [batch for batch in self._batches if batch.thread != threading.get_ident()]
 
     def _may_commit(self, request: Request) -> bool:
+        self._end_batches()
         if not (self._batches and (others := self._others())):
             return True
         is_stalled = all(monotonic() - batch.began > _STALLED_SECONDS for batch in others)
@@ -121,7 +126,7 @@ class Queue:
 
     def _next_requests(self) -> list[Request]:
         if len(self._pending) == len(self._batches) == 1:
-            return self._pending
+            return self._pending.copy()
         requests: list[Request] = []
         size = 0
         for request in self._unblocked():
@@ -131,12 +136,15 @@ class Queue:
             requests.append(request)
         return requests
 
-    def _end(self, batch: _Batch) -> None:
-        with self._changed:
-            self._batches.remove(batch)
-            # If this thread was interrupted, the next caller takes over the others' requests.
-            left = (r for r in batch.requests if r.outcome is None and r not in self._pending)
-            self._pending[:0] = list(left)
-            self._callers = len(batch.requests) + len(self._pending)
-            self._commit_seconds = monotonic() - batch.began
-            self._changed.notify_all()
+    def _end_batches(self) -> None:
+        if not self._batches:
+            return
+        with self._lock:
+            for batch in [batch for batch in self._batches if not batch.active.locked()]:
+                # If its thread was interrupted, the next caller takes over the other requests.
+                left = [r for r in batch.requests if r.outcome is None and r not in self._pending]
+                self._pending[:0] = left
+                self._batches = [other for other in self._batches if other is not batch]
+                self._callers = len(batch.requests) + len(self._pending)
+                self._commit_seconds = monotonic() - batch.began
+                self._changed.notify_all()

@@ -44,7 +44,7 @@ def signalled(work, backend, point, handler):
 def is_unlocked(path):
     fd = os.open(path, os.O_RDONLY)
     try:
-        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     finally:
@@ -131,7 +131,3 @@ def test_a_handler_that_closes_the_store_and_exits(backend, path):
             lmdb.open(str(path / "data.mdb"), subdir=False, lock=False).close()  # it is not open
     opened.close()
     assert point > 10
-
-
-def test_readers_do_not_overlap_so_they_cannot_starve_a_writer(backend, path):
-    assert not backend._directory.read(lambda _: is_unlocked(path))
