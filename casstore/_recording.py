@@ -13,7 +13,7 @@ from ._recorder.context import Scope, current, under_way
 from ._recorder.decorators import spec_for_call
 from ._recorder.misses import warn
 from ._recorder.running import arecord, record
-from ._recorder.session import Session
+from ._recorder.session import Session, is_failure
 from ._recorder.spec import is_async
 from ._recorder.streams import cut_all, cut_dropped
 from ._run import Run
@@ -111,7 +111,7 @@ class Recording(Run):
     def _leave(self, error: BaseException | None) -> Session:
         session = self._session
         assert session is not None
-        session.streams.is_failing = _is_failure(error)
+        session.streams.is_failing = error is not None
         if self._sessions.get(self._key) is session:
             del self._sessions[self._key]
         del under_way[session]
@@ -155,10 +155,6 @@ async def _close_once_open(
     await asyncio.to_thread(session.close, error)
 
 
-def _is_failure(error: BaseException | None) -> bool:
-    return error is not None and not (isinstance(error, SystemExit) and not error.code)
-
-
 def _close(session: Session, error: BaseException | None) -> list[str]:
     """Returns the warnings that had to wait for the end."""
     try:
@@ -166,10 +162,10 @@ def _close(session: Session, error: BaseException | None) -> list[str]:
     except BaseException as failure:
         session.close(failure)
         raise
-    if _is_failure(error):
+    if is_failure(error):
         session.close(error)
         return []
     try:
         return session.misses.at_end()
     finally:
-        session.close(None)
+        session.close(error)

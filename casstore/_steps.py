@@ -45,7 +45,7 @@ def update_draft(
     lists = {name: list(items) for name, items in append.items()}
     added = guard.draft(lists, {}, is_step=True)
     whole = {name: items for name, items in lists.items() if not guard.can_extend(name)}
-    appended = {name: bytes(data) for name, data in added.values.items() if name not in whole}
+    appended = {name: bytes(data) for name, data in added.values.items()}
     draft = _joined(draft, added._replace(values={}))
     draft = draft._replace(merge=True, appended=appended, removed=removed)
     return Update(draft, read_tree(encode_in_memory(whole)) if whole else {})
@@ -57,17 +57,21 @@ def with_whole_lists(
     """Its step gets the stored lists with `items` added, and is refused if it is not the next."""
     engine.log.wait_for_queued(write.key)
     view = engine.log.view(write.key)
-    head, lists = view.find_head(), dict(items)
+    head, lists, known = view.find_head(), dict(items), set[str]()
     if head and head.steps:
         manifest = view.step(-1)
         head = view.head._replace(latest=manifest.position)
-        for name, data in view.load(manifest, items.keys() & manifest.names).items():
+        known = set(manifest.names)
+        for name, data in view.load(manifest, items.keys() & known).items():
             guard.check(head, manifest, name, data)
             stored = read_tree(data, guard.unseal)
             if type(stored) is not list:
                 raise InvalidInput(f"cannot append to {name!r}: it is not a list")
             lists[name] = stored + items[name]
     *earlier, step = write.drafts
+    extended = {name: step.appended[name] for name in step.appended.keys() & known - lists.keys()}
+    made = {name: data for name, data in step.appended.items() if name not in extended}
+    step = step._replace(values={**step.values, **made}, appended=extended)  # in the order given
     step = _joined(step, guard.draft(lists, {}, is_step=True))
     is_next = Expect({"latest": head.latest if head else 0}, Raced, "another step got in first")
     return write._replace(drafts=[*earlier, step], expect=[*write.expect, is_next])

@@ -56,6 +56,8 @@ def _collecting_wait(task: "asyncio.Task[Any]") -> "asyncio.Future[Any] | None":
     while hasattr(awaited, "cr_frame"):
         frame, awaited = awaited.cr_frame, awaited.cr_await  # type: ignore[union-attr]
     where = frame and (frame.f_globals.get("__name__"), frame.f_code.co_name)
+    if frame and where == ("asyncio.tasks", "wait_for"):  # before Python 3.12
+        wait = frame.f_locals.get("fut")
     return wait if hasattr(wait, "_children") or where in _COLLECTING else None
 
 

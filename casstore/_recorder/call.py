@@ -117,7 +117,8 @@ class Call:
 
     def is_awaited(self, note: Note) -> bool:
         """Whether its caller expects an awaitable, given the note of an earlier attempt."""
-        return bool(note.get("awaited", self.spec.wraps_async and current_task()))
+        is_unknown = note.get("status") in (None, entries.BEGUN)
+        return bool(note.get("awaited", is_unknown and self.spec.wraps_async and current_task()))
 
     def taint_ancestors(self) -> None:
         for outer in self.ancestors():

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import types
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -53,7 +53,7 @@ def drive(work: Coroutine[Any, Any, Outcome]) -> Any:
     except StopIteration as stop:
         outcome: Outcome = stop.value
     else:
-        return _awaited(_rest_of(work))
+        return _Started(work)
     return outcome.unwrap()
 
 
@@ -62,11 +62,31 @@ def _suspend() -> Generator[None, None, None]:
     yield
 
 
-@types.coroutine
-def _rest_of(work: Coroutine[Any, Any, Outcome]) -> Generator[Any, None, Outcome]:
-    """`await` refuses a coroutine that has already started."""
-    return (yield from work.__await__())
+class _Started(Coroutine[Any, Any, Any]):
+    """The rest of `work`. An `async def` that is cancelled before it starts would not end it."""
 
+    def __init__(self, work: Coroutine[Any, Any, Outcome]) -> None:
+        self._work = work
 
-async def _awaited(work: Awaitable[Outcome]) -> Any:
-    return (await work).unwrap()
+    def send(self, value: Any) -> Any:
+        return self._advance(self._work.send, value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._advance(self._work.throw, *error)
+
+    def close(self) -> None:
+        self._work.close()
+
+    def __await__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        return self.send(None)
+
+    @staticmethod
+    def _advance(step: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return step(*arguments)
+        except StopIteration as stop:
+            outcome: Outcome = stop.value
+        raise StopIteration(outcome.unwrap())

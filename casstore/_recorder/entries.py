@@ -16,7 +16,7 @@
     built_on  this placeholder says so
     lossy     its error lost an attribute when it was stored
     receiver  counts the objects that have made calls of this method, if they cannot be stored
-    awaited   whether a plain function returned an awaitable
+    awaited   a plain function returned an awaitable
     stream    "sync" or "async", if its result is the items of an iterator
     cut       its caller closed the stream before its end
     returns   the last item is the generator's return value

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from threading import get_ident
 from typing import NamedTuple
 
 from .._log.notes import Note
@@ -16,6 +17,7 @@ from . import entries
 from .batches import Batch, Batches, running_frames
 from .call import Call
 from .raised import causes
+from .safe_point import current_task
 
 _REMEMBERED = 256  # each keeps its traceback alive
 _TRACED = 16  # the latest errors, whose tracebacks each new call looks at
@@ -57,6 +59,8 @@ class Failures:
         self._open: dict[_Tentative, None] = {}  # those that nothing has built on
         self._shared: deque[_Tentative] = deque()
         self._running: dict[int | None, _Running] = {}
+        self._thread = get_ident()  # the recording's own
+        self._from_threads: list[_Tentative] = []
         self._batches = Batches()
         self._batched: dict[Batch, list[_Tentative]] = {}
         self._inside: dict[int | None, list[_Tentative]] = {}  # by the caller's ticket
@@ -77,8 +81,10 @@ class Failures:
             running = self._running[call.within]
             if not running.counts["map"] and (batch := self._batches.current()):
                 self._batched.setdefault(batch, []).append(tentative)
-            else:
+            elif running.counts["map"] or current_task() or get_ident() == self._thread:
                 running.held.append(tentative)
+            else:  # the thread's siblings may be yet to start, as behind a semaphore
+                self._from_threads.append(tentative)
         self._failures.append(_Failure(error, call, self.calls_begun, tentative))
 
     def forget_errors(self) -> None:
@@ -120,6 +126,9 @@ class Failures:
         """The errors that this code may have seen, besides those that all code may have."""
         for batch in [batch for batch in self._batched if batch.is_over]:
             self._share(self._batched.pop(batch))
+        if self._from_threads and get_ident() == self._thread and not self._batches.current():
+            self._share(self._from_threads)
+            self._from_threads = []
         frames = running_frames()
         seen = [_latest.get()] + [
             tentative
@@ -129,7 +138,7 @@ class Failures:
         if is_effect:  # a resume must come to it again, so it gets the benefit of any doubt
             held = (r.held for r in self._running.values() if not r.counts["map"])
             batched = (errors for batch, errors in self._batched.items() if not batch.is_certain)
-            seen += chain(*held, *batched)
+            seen += chain(*held, *batched, self._from_threads)
         return [tentative for tentative in seen if tentative is not None]
 
     def built_on_by(self, call: Call) -> list[Note]:

@@ -25,8 +25,7 @@ from .slots import IDENTIFYING
 _EXAMINED = 8  # live calls of one function, and logged calls for each; comparing takes time
 _SHOWN_PATHS = 3
 _YEAR = 365 * 86_400
-_FRESH_NAME = re.compile(r"(.*_)?(id|uuid|nonce|ts|time|timestamp|created|at)|.*[a-z]Id")
-_FRESH_TEXT = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f]{32}|\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
+_FRESH_TEXT = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f]{24}|\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
 
 
 class _Difference(NamedTuple):
@@ -37,9 +36,6 @@ class _Difference(NamedTuple):
     @property
     def looks_fresh(self) -> bool:
         """Whether it is like an id or a time, which a program makes anew at each start."""
-        name = self.path[-1]
-        if len(self.path) > 1 and isinstance(name, str) and _FRESH_NAME.fullmatch(name):
-            return True
         return _looks_fresh(self.logged) and _looks_fresh(self.live)
 
 
@@ -115,7 +111,7 @@ class Misses:
         cure = "leave it out of the tool's key=" if call.key else call.spec.cure
         message = (
             f"{call.spec.name!r} is paid for again: the log has a result for a call that differs"
-            f" in {where or 'its key'}. If that changes at each start, {cure}"
+            f" in {where or 'its key'}. If that value is new at each start and means nothing, {cure}"
         )
         return self.once(call, "paid", message)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from .batches import running_frames
 from .call import Call
+from .raised import causes
 
 if TYPE_CHECKING:
     from .streams import Stream
@@ -25,12 +26,13 @@ class OpenStreams:
 
     def cut_by(self, error: BaseException) -> list[Call]:
         """A `for` loop that an error leaves closes its generator just as `break` does."""
-        raised_at, traceback = [], error.__traceback__
-        while traceback:
-            raised_at.append((traceback.tb_frame.f_code, traceback.tb_lasti))
-            traceback = traceback.tb_next
         interrupted = []
-        for call, running in self.cut:
-            shared = [running[code] == at for code, at in raised_at if code in running]
-            interrupted += [call] if shared and shared[-1] else []
-        return interrupted
+        for cause, _ in causes(error):
+            raised_at, traceback = [], cause.__traceback__
+            while traceback:
+                raised_at.append((traceback.tb_frame.f_code, traceback.tb_lasti))
+                traceback = traceback.tb_next
+            for call, running in self.cut:
+                shared = [running[code] == at for code, at in raised_at if code in running]
+                interrupted += [call] if shared and shared[-1] else []
+        return list(dict.fromkeys(interrupted))

@@ -40,7 +40,7 @@ class Replay:
         self.awaited: set[int] = set()  # the tickets of the calls that have not been asked for
         self._slots: dict[Place, list[Slot]] = {}
         self._candidates: dict[Place, Candidates] = {}
-        # An error that cannot be replayed waits behind the retry that succeeded.
+        # An outcome that cannot be replayed waits behind the retry that succeeded.
         for slot in sorted(slots.values(), key=lambda slot: not replay_only and slot.is_void):
             if slot.ticket in skip or slot.place is None:
                 self._account_for(slot)

@@ -10,7 +10,7 @@ from .driving import Driver, drive
 from .effect_ids import identify_effect
 from .effects import run_effect
 from .spec import Spec
-from .streams import cut_dropped
+from .streams import cut_abandoned
 from .tools import run_tool
 
 
@@ -29,7 +29,8 @@ async def _run(
     call = Call(spec, scope.call, spec.bind(args, kwargs), session.guard)
     is_effect = spec.type == entries.EFFECT
     try:
-        cut_dropped(session)
+        if session.streams.open:
+            await cut_abandoned(session, call, driver)
         session.streams.cut.clear()
         call.capture_arguments()
         if is_effect:

@@ -102,11 +102,13 @@ class Session:
         if self.replay_only or self.pid != os.getpid() or not was_open:
             return
         try:
-            if error is None:
+            if error is None or not is_failure(error):
                 with self.lock:
                     verdicts = self._with_pending(self.failures.built_on_by_all())
                 settles = self.ledger.outlived_now()
-                self.write([], verdicts=verdicts, status=heads.FINISHED, settles=settles)
+                cut = self.streams.cut_by(error) if error else []
+                retries = [call.draft(entries.RETRY) for call in cut]
+                self.write(retries, verdicts=verdicts, status=heads.FINISHED, settles=settles)
             else:
                 with suppress(Error):  # the error that ended the run says more
                     with self.lock:
@@ -339,3 +341,7 @@ class Session:
         with self.lock:
             self._last = positions.of_step(positions.step_at(self._last) + 1)
             return Written(self._last, b"", now())
+
+
+def is_failure(error: BaseException | None) -> bool:
+    return error is not None and not (isinstance(error, SystemExit) and not error.code)

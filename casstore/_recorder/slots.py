@@ -55,10 +55,12 @@ class Slot:
 
     @property
     def is_void(self) -> bool:
-        """The job built on its error, but that error could not be stored whole."""
-        is_lost = "lossy" in self.note or "partial" in self.note
-        is_plain = not (self.has_inner_calls or "effect" in self.note)
-        return self.failed and is_lost and is_plain and not self.retry
+        """Its outcome proved to be of no use, so a later call like it is taken first."""
+        if self.has_inner_calls or "effect" in self.note:
+            return False
+        if self.failed:  # the job built on its error, which could not be stored whole
+            return not self.retry and ("lossy" in self.note or "partial" in self.note)
+        return self.retry and "cut" in self.note
 
     @property
     def must_not_restart(self) -> bool:

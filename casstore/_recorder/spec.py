@@ -45,7 +45,7 @@ class Spec:
     business_id: Callable[..., Any] | None = None
     reconcile: Callable[..., Any] | None = None
     derived_name: bool = False
-    cure: str = "give the tool a key= that leaves it out"  # for a value that differs at each start
+    cure: str = "give the tool a key= that leaves it out"  # for a value that is new at each start
 
     @classmethod
     def of(
@@ -114,18 +114,13 @@ class Spec:
                 for key in sorted(value.keys() - self.ignore):
                     arguments[f"**{key}" if key in self.signature.parameters else key] = value[key]
             elif name == self.receiver_name:
-                # A data class says which one is meant. A class that only later became storable
-                # may hold an API key that its program counts on being left out.
                 if self.type != entries.EFFECT and _is_format_1(value):
-                    arguments[name] = value
-            elif value is not parameter.default:
+                    arguments[name] = value  # a data class says which one is meant
+            elif value is not parameter.default or _is_format_1(value):
                 arguments[name] = value
-            elif not is_sentinel(value):
-                if _is_format_1(value):
-                    arguments[name] = value
-                elif encoded_argument(value) is not None:
-                    arguments[name] = value
-                    newer_defaults.add(name)
+            elif not is_sentinel(value) and lower_reference(value):
+                arguments[name] = value  # such as a class, of which only the name is stored
+                newer_defaults.add(name)
         return arguments, newer_defaults
 
     def unstored_receiver(self, bound: inspect.BoundArguments, stored: dict[str, Any]) -> object:
@@ -157,6 +152,7 @@ def encoded_argument(value: Any) -> bytes | None:
 
 
 def _is_format_1(value: Any) -> bool:
+    """An object that only later became storable may hold a key that was never to be stored."""
     encoder = Encoder(ormsgpack.Fragment)
     try:
         encoder.encode(value)

@@ -1,5 +1,7 @@
 """A call that returned an iterator. It lasts until that is exhausted, fails or is closed."""
 
+import asyncio
+import gc
 import io
 import os
 import sys
@@ -26,6 +28,7 @@ from .session import Session
 from .slots import Slot
 from .spec import StreamKind, encoded_argument, stream_kind
 
+_TURNS_TO_FINALIZE = 4  # of the event loop, until asyncio is closing a dropped generator
 _ENDS = {"sync": StopIteration, "async": StopAsyncIteration}
 
 
@@ -44,6 +47,19 @@ def cut_dropped(session: Session) -> None:
             drive(session.streams.dropped.popleft().close(Driver(is_async=False)))
 
 
+async def cut_abandoned(session: Session, call: Call, driver: Driver) -> None:
+    """A stream that its reader has left by `break` is logged before a call can build on it."""
+    task, around = current_task(), call.ancestors()
+    if any(stream.may_be_left_by(task, around) for stream in list(session.streams.open)):
+        if call.spec.type == entries.EFFECT:
+            gc.collect()  # the SDKs' streams are in reference cycles
+        for _ in range(_TURNS_TO_FINALIZE if driver.is_async else 0):
+            await asyncio.sleep(0)
+        while driver.is_async and any(s.is_closing for s in list(session.streams.open)):
+            await asyncio.sleep(0.001)
+    cut_dropped(session)
+
+
 def cut_all(session: Session) -> None:
     session.streams.dropped.extend(session.streams.open)
     cut_dropped(session)
@@ -57,7 +73,12 @@ class Stream(ABC):
         self._streams = session.streams
         self._streams.open[self] = None
         self._has_ended = False
+        self._reader = current_task()
+        self._is_reading = self.is_closing = False
         call.is_streaming = True
+
+    def may_be_left_by(self, task: object, running: list[Call]) -> bool:
+        return self._reader is task and not self._is_reading and self._call not in running
 
     async def next(self, driver: Driver) -> Outcome:
         if self._has_ended:
@@ -68,12 +89,15 @@ class Stream(ABC):
                     f"the stream of {self._call.spec.name!r} was read after the recording of"
                     f" {self._session.name!r} ended"
                 )
+            self._reader, self._is_reading = current_task(), True
             outcome = await self._next(driver)
         except BaseException as error:
             if isinstance(error, Error):
                 self._call.taint_ancestors()
             self._end()
             raise
+        finally:
+            self._is_reading = False
         if outcome.failed:
             self._has_ended = True
             self._end()
@@ -83,7 +107,10 @@ class Stream(ABC):
         try:
             # A forked child has copies of its parent's streams, and must leave them alone.
             is_open = self in self._streams.open and self._session.pid == os.getpid()
-            return await self._close(driver, is_failing) if is_open else Outcome()
+            if not is_open or self._is_reading or self.is_closing:
+                return Outcome()  # one that another task is reading gets no result
+            self.is_closing = True
+            return await self._close(driver, is_failing)
         finally:
             self._end()
 
@@ -116,10 +143,8 @@ class LiveStream(Stream):
         self._scope = Scope(session, call)
         self._items: list[Any] = []
         self._handled = sys.exception()  # a stream may be read inside an `except` clause
-        self._reader = current_task()
 
     async def _next(self, driver: Driver) -> Outcome:
-        self._reader = current_task()
         outcome = await driver.invoke(self._advance, self._scope)
         if not outcome.failed:
             return Outcome(self._keep(outcome.value))
@@ -145,6 +170,8 @@ class LiveStream(Stream):
         return decode(self._items[-1])
 
     async def _log(self, driver: Driver, note: Note, error: BaseException | None = None) -> None:
+        if self not in self._streams.open:
+            return
         if packing := self._call.spec.packing:
             value = packing.pack(self._items, self._call.guard, is_cut="cut" in note)
         else:
@@ -161,7 +188,7 @@ class LiveStream(Stream):
             outcome = await driver.invoke(close, self._scope)
         if is_failing or outcome.failed or not self._session.is_open:
             self._session.abandon(self._call)
-        elif self in self._streams.open:
+        else:
             await self._log(driver, {"cut": True})
             self._streams.note_cut(self._call)
         return outcome

@@ -44,8 +44,8 @@ def turns_out_async(call: Call, driver: Driver, outcome: Outcome) -> bool:
     if driver.is_async:
         return False
     is_awaitable = inspect.isawaitable(outcome.value) and encoded_argument(outcome.value) is None
-    if is_awaitable or call.spec.wraps_async:
-        call.marks["awaited"] = is_awaitable
+    if is_awaitable:
+        call.marks["awaited"] = True
     return is_awaitable
 
 

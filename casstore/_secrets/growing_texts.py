@@ -4,6 +4,7 @@ A text is cut only where an earlier version of it ended in the same run. Whoever
 across a cut at a fixed or computed place could guess it byte by byte.
 """
 
+import re
 import threading
 from copy import copy
 from typing import NamedTuple
@@ -11,10 +12,12 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from .._format.records import header_length
+from .._format.tags import Tag
 
-LONG_BYTES = 2048  # a shorter text is sealed whole each time
-
+_LONG_BYTES = 2048  # a shorter text is sealed whole each time
 _TEXT_HEADERS = b"\xc5\xc6\xda\xdb"  # of str and bytes that long
+# An extension of two items, up to the header of the first, which is the short name of a class.
+_SECRET_START = re.compile(b"(?:\xc8..|\xc9....)%c\x92([\xa0-\xbf])" % Tag.SECRET, re.DOTALL)
 _START_BYTES = 256  # by which earlier versions are looked up
 _TEXTS_WITH_ONE_START = 8
 _MAX_BYTES = 64 << 20
@@ -27,8 +30,13 @@ class Earlier(NamedTuple):
     sealed: bytes  # the parts of its body; empty if it was sealed in one part with its header
 
 
-def is_long_text(encoded: bytes) -> bool:
-    return len(encoded) > LONG_BYTES and encoded[0] in _TEXT_HEADERS
+def long_text_at(encoded: bytes, start: int = 0) -> int | None:
+    """Where the header of a long text is, if the value at `start` is one, or a secret of one."""
+    if len(encoded) - start <= _LONG_BYTES:
+        return None
+    if secret := _SECRET_START.match(encoded, start):
+        start = secret.end() + (secret[1][0] & 0x1F)
+    return start if encoded[start] in _TEXT_HEADERS else None
 
 
 class _Memory:
@@ -79,7 +87,7 @@ class GrowingTexts:
 
     def learn(self, context: bytes, parts: list[bytes], sealed: list[bytes]) -> None:
         """From a value that was just unsealed: a resumed run goes on from what it restores."""
-        if self._run is None or sum(map(len, parts)) <= LONG_BYTES:
+        if self._run is None or sum(map(len, parts)) <= _LONG_BYTES:
             return
         at = 0
         while at < len(parts):

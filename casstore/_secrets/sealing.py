@@ -21,7 +21,7 @@ from .._format.tags import CONTENT_INDEX, Tag
 from .._values.encode import Encoder, container_header, has_plain_keys
 from .._values.naming import Refusal
 from .._values.tree import SCALARS, Tagged, is_secret
-from .growing_texts import LONG_BYTES, GrowingTexts, is_long_text
+from .growing_texts import GrowingTexts, long_text_at
 from .keys import KeyProvider, Keyring, checked_key
 
 _KEY_ID_BYTES = 8
@@ -183,24 +183,23 @@ class _Parts:
             inner = self._encoder.pack(payload)
             if encoded.endswith(inner):
                 return self._seal(encoded[: -len(inner)]) + self._of_container(payload, inner)
-        if is_long_text(encoded):
-            return self._of_text(b"", encoded)
+        if (at := long_text_at(encoded)) is not None:
+            return self._of_text(encoded, at)
         return self._recent.get(encoded) or self._remember(encoded, self._seal(encoded))
 
-    def _of_text(self, key: bytes, encoded: bytes) -> bytes:
-        """`key` is the encoding of its key in a dict, if it has one."""
-        skip = header_length(encoded)
+    def _of_text(self, encoded: bytes, at: int) -> bytes:
+        """It ends with a long text, whose header is at `at`."""
+        skip = at + header_length(encoded[at : at + 1])
         body = memoryview(encoded)[skip:]
         earlier = self._texts.start_of(self._context, body)
         if earlier is None or (earlier.size == len(body) and not earlier.sealed):
             self._texts.remember(self._context, body, b"")
-            whole = key + encoded
-            return self._recent.get(whole) or self._remember(whole, self._seal(whole))
+            return self._recent.get(encoded) or self._remember(encoded, self._seal(encoded))
         # Its header changes as it grows, so from now on that is a part of its own.
         new = bytes(body[earlier.size if earlier.sealed else 0 :])
         sealed = earlier.sealed + (new and self._seal(new))
         self._texts.remember(self._context, body, sealed)
-        return self._seal(key + encoded[:skip]) + sealed
+        return self._seal(encoded[:skip]) + sealed
 
     def _payload(self, value: Any) -> Any:
         """What an extension holds, if it is a container whose encoding ends with that."""
@@ -223,8 +222,8 @@ class _Parts:
         sealed = list(map(self._recent.get, items))
         for index in [index for index, parts in enumerate(sealed) if parts is None]:
             item, key = items[index], keys[index]
-            if len(item) > LONG_BYTES and is_long_text(text := item[len(key) :]):
-                sealed[index] = self._of_text(key, text)
+            if (at := long_text_at(item, len(key))) is not None:
+                sealed[index] = self._of_text(item, at)
                 continue
             parts = self._older.get(item)
             if parts is None:

@@ -57,7 +57,7 @@ def credentials_in(url: str, header_pairs: Pairs) -> list[str]:
     for name, value in header_pairs:
         if "cookie" in name.lower():
             found += [cookie.partition("=")[2].strip('" ') for cookie in value.split(";")]
-        elif _is_secret_header(name):
+        elif _is_secret_header(name) and not _is_plain_key(name, value):
             scheme, _, rest = value.strip().partition(" ")
             has_scheme = "authorization" in name.lower() or scheme.lower() == "bearer"
             found.append(rest.strip() if rest and has_scheme else value.strip())
@@ -107,6 +107,12 @@ def _password(userinfo: str) -> list[str]:
 def _is_secret_header(name: str) -> bool:
     name = _letters(name)
     return bool(_SECRET_HEADER.search(name)) and not _PUBLIC_HEADER.search(name)
+
+
+def _is_plain_key(name: str, value: str) -> bool:
+    """Such as a routing key, which is no credential, and which a reply may well mention."""
+    name = _letters(name)
+    return name.endswith("key") and not _SECRET_PARAMETER.fullmatch(name) and len(value) < 20
 
 
 def _letters(name: str) -> str:

@@ -101,7 +101,8 @@ class AsyncExchange(_Exchange, httpx2.AsyncByteStream):
         finally:
             if self.live and self.chunks:
                 async with aclosing(self.live):
-                    await self.chunks.aclose()
+                    if not getattr(self.chunks, "ag_running", False):  # in another task
+                        await self.chunks.aclose()
 
 
 def _fetch(exchange: Exchange, method: str, url: str, body: Any) -> Iterator[Any]:

@@ -1,5 +1,8 @@
 """Follows a live reply, to tell when it is over and whether it is an answer or a failure."""
 
+import json
+from contextlib import suppress
+
 import httpx2
 
 from ._events import Event, parse_event, split_events
@@ -9,6 +12,8 @@ from ._requests import is_json
 _FIRST_EVENTS = {"message_start", "response.created", "chat.completion.chunk"}
 _LAST_EVENTS = {"message_stop", "response.completed", "response.incomplete"}
 _ERROR_EVENTS = {"error", "response.failed"}
+_ERROR_KEYS = {"error", "type", "request_id", "user_id"}
+_MAX_ERROR_BYTES = 4096
 
 
 class Outage(httpx2.HTTPError):
@@ -27,7 +32,8 @@ class Progress:
         self._status = 0
         self._has_events = self._has_failed = self._needs_end = False
         self._unfinished_choices: set[object] = set()
-        self._rest = b""
+        self._rest = b""  # of the next event
+        self._start = b""  # of a body that is not events
 
     def begin(self, response: httpx2.Response) -> None:
         self._status = response.status_code
@@ -40,6 +46,8 @@ class Progress:
             blocks, self._rest = split_events(self._rest + chunk)
             for block in blocks:
                 self._add_event(parse_event(block))
+        elif len(self._start) <= _MAX_ERROR_BYTES:
+            self._start += chunk[: _MAX_ERROR_BYTES + 1]
 
     def _add_event(self, event: Event) -> None:
         data = event.get("json", {})
@@ -64,7 +72,15 @@ class Progress:
         self._add_event(parse_event(self._rest))
         if self._status in (408, 429) or self._status >= 500 or self._has_failed:
             raise Outage(f"status {self._status}")
-        if self._status >= 400:
+        if self._status >= 400 or _is_only_an_error(self._start):
             raise httpx2.HTTPError(f"status {self._status}")
         if self._needs_end and not self.is_nearly_over:
             raise httpx2.HTTPError("the stream ended before its last event")
+
+
+def _is_only_an_error(content: bytes) -> bool:
+    """Some gateways report a failure so, under status 200."""
+    with suppress(ValueError, RecursionError):
+        reply = json.loads(content) if b'"error"' in content else None
+        return type(reply) is dict and bool(reply.get("error")) and reply.keys() <= _ERROR_KEYS
+    return False

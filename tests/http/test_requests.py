@@ -271,3 +271,59 @@ def test_the_defaults_are_those_of_the_sdks():
     ):
         assert (ours().timeout, ours().follow_redirects) == (theirs().timeout, True)
         assert ours(timeout=3).timeout == httpx2.Timeout(3)
+
+
+def test_an_async_stream_that_was_left_is_logged_before_an_effect(server, model, record, tally):
+    @casstore.effect(id=lambda reply: reply)
+    async def pay(reply):
+        tally.add("paid")
+
+    async def first_id():
+        client = openai.AsyncOpenAI(base_url=server.url, api_key=KEY, http_client=AsyncClient())
+        request = {"model": "m", "messages": QUESTION, "stream": True}
+        async for chunk in await client.chat.completions.create(**request):
+            return chunk.id
+        return None
+
+    async def main(then):
+        await pay(await first_id())
+        then()
+
+    def job(then):
+        with record():
+            asyncio.run(main(then))
+
+    model.before = lambda request: Answer("word " * 5000)
+    killed(job, die)
+    job(lambda: None)
+    assert (len(model.requests), tally["paid"]) == (1, 1)
+
+
+def test_a_stream_can_be_closed_while_another_task_reads_it(site, record):
+    site.headers, site.parts = EVENTS, [b"data: 1\n\n", pause := threading.Event()]
+
+    async def main():
+        async with AsyncClient() as client, client.stream("GET", site.url) as response:
+            reader = asyncio.ensure_future(response.aread())
+            await asyncio.sleep(0.1)
+            reader.cancel()
+        await asyncio.wait([reader])
+        return reader.cancelled()
+
+    with record():
+        assert asyncio.run(main())
+    pause.set()
+
+
+def test_an_error_under_status_200_heals(site, record):
+    site.parts = [b'{"error": {"message": "Upstream is down"}}']
+    with pytest.raises(KeyError), record(), Client() as client:
+        client.get(site.url).json()["choices"]
+    site.parts = [b'{"choices": []}']
+    assert twice(record, lambda client: client.get(site.url).json()["choices"]) == [[], []]
+
+
+def test_a_header_that_is_no_credential_is_not_masked_in_the_reply(site, record):
+    site.parts, headers = [b'"for customer-12345"'], {"x-routing-key": "customer-12345"}
+    replies = twice(record, lambda client: client.get(site.url, headers=headers).json())
+    assert replies == ["for customer-12345"] * 2

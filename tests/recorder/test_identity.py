@@ -11,6 +11,7 @@ from datetime import datetime
 from functools import cached_property, partial
 
 import anthropic
+import attrs
 import openai
 import pydantic
 import pytest
@@ -276,3 +277,24 @@ def test_an_effects_result_that_cannot_be_stored_is_not_lost(record, path, tally
     with record():
         assert book() == "receipt 7"
     assert tally["booked"] == 1
+
+
+def test_inputs_that_differ_only_in_a_plain_id_bring_no_warning(record, tally):
+    for numbers in ([2], [1, 2]):
+        with record():
+            for number in numbers:
+                asker(tally)({"id": number})
+    assert tally["ask"] == 2
+
+
+@attrs.define
+class Api:
+    key: str
+
+
+def test_a_default_that_the_first_release_left_out_stays_out(record, path):
+    api = Api("sk-canary")
+    with record() as run:
+        run.call("ask", lambda prompt, api=api: "answer", "hi")
+    with casstore.open(path) as store:
+        assert b"sk-canary" not in decoded_bytes(store)

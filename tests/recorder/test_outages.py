@@ -78,6 +78,19 @@ def by_limited_gather(run, service):
 
     async def main():
         turn = asyncio.Semaphore(1)
+        batch = asyncio.gather(*(fetch(turn, doc) for doc in "abcd"), return_exceptions=True)
+        return await asyncio.wait_for(batch, 10)
+
+    return asyncio.run(main())
+
+
+def by_threads(run, service):
+    async def fetch(turn, doc):
+        async with turn:
+            return await asyncio.to_thread(service.fetch, doc)
+
+    async def main():
+        turn = asyncio.Semaphore(1)
         return await asyncio.gather(*(fetch(turn, doc) for doc in "abcd"), return_exceptions=True)
 
     return asyncio.run(main())
@@ -93,7 +106,7 @@ def by_map(run, service):
     return run.map(fetch, "abcd", workers=1)
 
 
-each_batch = pytest.mark.parametrize("batch", [by_gather, by_limited_gather, by_map])
+each_batch = pytest.mark.parametrize("batch", [by_gather, by_limited_gather, by_threads, by_map])
 
 
 @each_batch

@@ -6,6 +6,7 @@ import functools
 import gc
 import inspect
 import threading
+import warnings
 from itertools import islice
 
 import pytest
@@ -168,7 +169,14 @@ def in_an_async_loop(tally):
     asyncio.run(read())
 
 
-@pytest.mark.parametrize("fail", [in_a_loop, in_a_with_block, in_an_async_loop])
+def wrapping_its_error(tally):
+    try:
+        in_a_loop(tally)
+    except KeyError as error:
+        raise KeyError("wrapped") from error
+
+
+@pytest.mark.parametrize("fail", [in_a_loop, wrapping_its_error, in_a_with_block, in_an_async_loop])
 def test_a_stream_whose_reader_failed_runs_again(fail, record, tally):
     with pytest.raises(KeyError), record():
         fail(tally)
@@ -333,3 +341,28 @@ def test_an_awaited_effect_in_doubt(is_reconciled, wrap, record, path, tally):
         resolve(path, "job", "pay:a", applied=True, result="found")
     assert job() == job() == "found"
     assert tally["a"] == 1
+
+
+def test_an_awaitable_that_is_cancelled_before_it_starts_ends_its_call(record, tally):
+    async def main(run):
+        task = asyncio.ensure_future(run.call("pay", wrapped(payer(tally)), "a"))
+        task.cancel()
+        await asyncio.wait([task])
+        run.save({"after": True})
+
+    with record() as run, warnings.catch_warnings(action="ignore"):  # of the unawaited coroutine
+        asyncio.run(main(run))
+    with record() as run:
+        assert run.resume() == {"after": True}
+
+
+def test_a_retry_after_its_reader_failed_is_not_paid_for_again(record, tally):
+    with record():
+        with contextlib.suppress(KeyError):
+            in_a_loop(tally)
+        list(speaker(tally)())
+    with contextlib.suppress(casstore.ReplayMiss), record():
+        list(speaker(tally)())
+    with record():
+        assert list(speaker(tally)()) == WORDS
+    assert tally.lines() == ["one", *WORDS]
