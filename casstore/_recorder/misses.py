@@ -111,7 +111,7 @@ class Misses:
         cure = "leave it out of the tool's key=" if call.key else call.spec.cure
         message = (
             f"{call.spec.name!r} is paid for again: the log has a result for a call that differs"
-            f" in {where or 'its key'}. If that value is new at each start and means nothing, {cure}"
+            f" in {where or 'its key'}. If that is meaningless and new at each start, {cure}"
         )
         return self.once(call, "paid", message)
 
