@@ -29,6 +29,7 @@ from .slots import Slot
 from .spec import StreamKind, encoded_argument, stream_kind
 
 _TURNS_TO_FINALIZE = 4  # of the event loop, until asyncio is closing a dropped generator
+_NESTED_GENERATORS = 3  # around an SDK's stream; each is freed once the one outside it is closed
 _ENDS = {"sync": StopIteration, "async": StopAsyncIteration}
 
 
@@ -50,7 +51,9 @@ def cut_dropped(session: Session) -> None:
 async def cut_abandoned(session: Session, call: Call, driver: Driver) -> None:
     """A stream that its reader has left by `break` is logged before a call can build on it."""
     task, around = current_task(), call.ancestors()
-    if any(stream.may_be_left_by(task, around) for stream in list(session.streams.open)):
+    for _ in range(_NESTED_GENERATORS):
+        if not any(stream.may_be_left_by(task, around) for stream in list(session.streams.open)):
+            break
         if call.spec.type == entries.EFFECT:
             gc.collect()  # the SDKs' streams are in reference cycles
         for _ in range(_TURNS_TO_FINALIZE if driver.is_async else 0):
