@@ -1,6 +1,5 @@
 """Saves and restores every step of a workload through the public API, beside its peers."""
 
-import gc
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -14,7 +13,8 @@ from . import peers
 from .measure import Target, disk_bytes, in_turn, latency, size_text, table, timed
 
 RESTORE_TRIES = 3
-TIMED_WORKLOADS = ("coding", "world")  # those that have targets for time
+SAVE_WORKLOADS = ("coding", "world")  # those that have a target for the time of a save
+SMALL_WORKLOADS = ("window", "support")  # their states are small, so fixed costs weigh more
 
 
 def measure(workload, *, git=True):
@@ -74,7 +74,7 @@ def _restore_all(workload, path):
             compressed.append(compressed[-1] + len(frame))
             _check(run, step, packed)
             tries = [
-                (_uncollected(run.restore, step), _uncollected(peers.baseline_restore, frame))
+                (timed(run.restore, step), timed(peers.baseline_restore, frame))
                 for _ in range(RESTORE_TRIES)
             ]
             times.append((*map(min, zip(*tries, strict=True)), step))
@@ -85,15 +85,6 @@ def _restore_all(workload, path):
         "slowest": {"step": step, "ms": slowest * 1e3, "baseline_ms": its_baseline * 1e3},
     }
     return restores, whole[1:], compressed[1:]
-
-
-def _uncollected(work, *args):
-    """As in timeit: a full collection of the benchmark's own objects would land on either side."""
-    gc.disable()
-    try:
-        return timed(work, *args)
-    finally:
-        gc.enable()
 
 
 def _check(run, step, packed):
@@ -120,13 +111,21 @@ def targets(result):
     )
     if git is not None:
         yield Target(f"{name}: below repacked git", f"{ours} of {size_text(git)}", size < git)
-    collected, limit = sizes["casstore_after_gc"], 2 * sizes["floor"] + 64_000
-    measured = f"{size_text(collected)} of {size_text(limit)}"
-    yield Target(f"{name}: after gc, at most 2 x floor + 64 KB", measured, collected <= limit)
-    if name in TIMED_WORKLOADS:
-        save, restore = _save_ratio(result), _restore_ratio(result)
+    collected = sizes["casstore_after_gc"] / sizes["floor"]
+    yield Target(f"{name}: after gc, at most 1.6 x floor", f"{collected:.2f} x", collected <= 1.6)
+    if name in SAVE_WORKLOADS:
+        save = _save_ratio(result)
         yield Target(f"{name}: median save within 2 x", f"{save:.2f} x", save <= 2)
-        yield Target(f"{name}: slowest restore within 3 x", f"{restore:.2f} x", restore <= 3)
+    yield _restore_target(result)
+
+
+def _restore_target(result):
+    name, ratio, ms = result["workload"], _restore_ratio(result), result["restore"]["slowest"]["ms"]
+    if name in SMALL_WORKLOADS:
+        claim, met = "within 4 x, or under 0.5 ms", ratio <= 4 or ms < 0.5
+    else:
+        claim, met = "within 2.5 x", ratio <= 2.5
+    return Target(f"{name}: slowest restore {claim}", f"{ratio:.2f} x, {ms:.2f} ms", met)
 
 
 def tables(results):
