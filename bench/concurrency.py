@@ -48,6 +48,8 @@ sys.path.insert(0, sys.argv[1])
 start = time.perf_counter()
 import casstore
 print(time.perf_counter() - start)
+casstore.open(sys.argv[2]).run("r").save({"step": 1})
+print(time.perf_counter() - start)
 """
 # An LMDB commit flushes twice: the pages with fdatasync, and the meta page through an O_DSYNC
 # descriptor. Only the first is slowed, so a commit gains 1 ms.
@@ -209,19 +211,25 @@ def imports(scratch, args):
     environment = {**os.environ, "PYTHONPYCACHEPREFIX": str(scratch), "PYTHONDONTWRITEBYTECODE": ""}
 
     def once(name):
-        command = [sys.executable, "-c", _IMPORT, checkouts[name]]
-        return float(subprocess.check_output(command, env=environment))
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            command = [sys.executable, "-c", _IMPORT, checkouts[name], folder]
+            return map(float, subprocess.check_output(command, env=environment).split())
 
     for name in checkouts:
         once(name)
-    seconds = {name: [] for name in checkouts}
+    imported, saved = ({name: [] for name in checkouts} for _ in range(2))
     for turn in range(3 * len(_rounds(args))):
         for name in in_turn(turn, checkouts):
-            seconds[name].append(once(name))
-    results = {name: latency(times) for name, times in seconds.items()}
-    rows = [[name, f"{result['median_ms']:.0f} ms"] for name, result in results.items()]
-    targets = _a_third_of_released("`import casstore`", seconds)
-    return results, table(["`import casstore`", "Median"], rows), targets
+            to_import, to_save = once(name)
+            imported[name].append(to_import)
+            saved[name].append(to_save)
+    results = {n: {"import": latency(imported[n]), "save": latency(saved[n])} for n in checkouts}
+    rows = [
+        [name, *(f"{times['median_ms']:.0f}" for times in result.values())]
+        for name, result in results.items()
+    ]
+    headers = ["Median ms", "`import casstore`", "Import, open and first save"]
+    return results, table(headers, rows), _a_third_of_released("`import casstore`", imported)
 
 
 def _states(name, count):

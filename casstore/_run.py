@@ -1,9 +1,8 @@
 """The public handle on one run."""
 
-import asyncio
 from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _snapshots
 from ._engine import Engine
@@ -11,8 +10,6 @@ from ._errors import Corrupt, NotFound
 from ._format import heads, positions
 from ._limits import check_name
 from ._log.operations import Draft, Receipt, Write
-from ._maintenance.fork import fork_run
-from ._recorder.session import Boundary, Session
 from ._reports import Change, Snapshot, moment
 from ._steps import (
     Label,
@@ -25,6 +22,9 @@ from ._steps import (
 )
 from ._values.tree import path_text
 
+if TYPE_CHECKING:
+    from ._recorder.session import Boundary, Session
+
 Lists = Mapping[str, Sequence[Any]]
 
 
@@ -33,14 +33,14 @@ class _Step(NamedTuple):
 
     writes: list[Write]  # empty in a replay, which writes nothing
     label: Label
-    holder: Session | None
+    holder: "Session | None"
     items: Mapping[str, list[Any]]  # for the lists that are read, extended and stored whole
 
 
 class Run:
     """A named chain of steps. Get one from `Store.run`; it exists from its first write."""
 
-    def __init__(self, engine: Engine, name: str, sessions: dict[bytes, Session]) -> None:
+    def __init__(self, engine: Engine, name: str, sessions: dict[bytes, "Session"]) -> None:
         check_name(name, "run name")
         self._engine = engine
         self._guard = engine.guard.in_run(name)
@@ -111,6 +111,8 @@ class Run:
 
     def fork(self, name: str, *, at: int | None = None) -> "Run":
         """A new run with this one's history up to step `at`, or up to the latest."""
+        from ._maintenance.fork import fork_run
+
         fork = Run(self._engine, name, self._sessions)
         fork_run(self._engine, self._key, name, _snapshots.check_step(at))
         return fork
@@ -141,15 +143,19 @@ class Run:
 
     async def alatest(self) -> Snapshot | None:
         """Like `latest`, off the event loop."""
-        return await asyncio.to_thread(self.latest)
+        from asyncio import to_thread
+
+        return await to_thread(self.latest)
 
     async def arestore(
         self, step: int | None = None, *, fields: Iterable[str] | None = None
     ) -> dict[str, Any]:
         """Like `restore`, off the event loop."""
-        return await asyncio.to_thread(self.restore, step, fields=fields)
+        from asyncio import to_thread
 
-    def _holder(self) -> Session | None:
+        return await to_thread(self.restore, step, fields=fields)
+
+    def _holder(self) -> "Session | None":
         """The recording of this run, if one is under way through this store."""
         return self._sessions.get(self._key)
 
@@ -171,7 +177,7 @@ class Run:
         return _Step(writes, label, holder, items)
 
     def _writes(
-        self, draft: Draft, holder: Session | None, boundary: Boundary | None
+        self, draft: Draft, holder: "Session | None", boundary: "Boundary | None"
     ) -> list[Write]:
         if holder and boundary:
             return holder.snapshot_writes(draft, boundary)

@@ -1,28 +1,25 @@
-"""The public handle on a store."""
+"""The public handle on a store. The recorder and maintenance are loaded when first used."""
 
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from ._engine import Engine
 from ._errors import InvalidInput
 from ._format.heads import run_key
 from ._limits import check_name
 from ._log.operations import Write, now
-from ._maintenance import listing
-from ._maintenance.archive import export_runs, import_file
-from ._maintenance.gc import collect
 from ._maintenance.retention import Duration, Policy
-from ._maintenance.transfer import copy_runs
-from ._maintenance.verify import verify_store
 from ._opening import Location, open_engine
-from ._recorder.session import Session
-from ._recording import Recording
 from ._reports import CopyReport, GcReport, RunInfo, Stats, VerifyReport
 from ._run import Run
 from ._secrets.contract import Contract
 from ._secrets.keys import KeyProvider
+
+if TYPE_CHECKING:
+    from ._recorder.session import Session
+    from ._recording import Recording
 
 
 def open(
@@ -53,15 +50,19 @@ class Store:
     def run(self, name: str) -> Run:
         return Run(self._engine, name, self._sessions)
 
-    def record(self, name: str, *, replay_only: bool = False) -> Recording:
+    def record(self, name: str, *, replay_only: bool = False) -> "Recording":
         """Start or resume a run, for use with `with` or `async with`. It has one holder at a time.
 
         With `replay_only`, no function is really called and nothing is written.
         """
+        from ._recording import Recording
+
         return Recording(self._engine, name, self._sessions, replay_only=replay_only)
 
     def runs(self, prefix: str = "") -> Iterator[RunInfo]:
         """The runs whose names start with `prefix`, in order of name."""
+        from ._maintenance import listing
+
         check_name(prefix, "prefix", allow_empty=True)
         return listing.list_runs(self._engine, prefix)
 
@@ -71,6 +72,8 @@ class Store:
         self._engine.log.append(Write(run_key(name), deletes=True))
 
     def stats(self) -> Stats:
+        from ._maintenance import listing
+
         return listing.stats(self._engine)
 
     def gc(
@@ -89,11 +92,15 @@ class Store:
         runs, and the globs in `run` limit both. A duration is a `timedelta`, a number of seconds,
         or text such as "7d".
         """
+        from ._maintenance.gc import collect
+
         policy = Policy.parse(now(), keep_last, keep_within, keep_every, idle, run)
         return collect(self._engine, policy, dry_run)
 
     def verify(self) -> VerifyReport:
         """Check everything that is stored. This needs no key."""
+        from ._maintenance.verify import verify_store
+
         return verify_store(self._engine.backend)
 
     def copy(
@@ -104,6 +111,8 @@ class Store:
         If `target` was opened with another contract, or with `reseal`, all history is written anew
         under the target's contract and newest key.
         """
+        from ._maintenance.transfer import copy_runs
+
         if not isinstance(target, Store):
             raise InvalidInput("the target must be an open store")
         return copy_runs(self._engine, target._engine, runs, reseal=reseal)
@@ -112,10 +121,14 @@ class Store:
         self, path: str | os.PathLike[str], runs: Iterable[str] | None = None
     ) -> CopyReport:
         """Write these runs, or all, to one portable file. Sealed values stay sealed."""
+        from ._maintenance.archive import export_runs
+
         return export_runs(self._engine, Path(path), runs)
 
     def import_file(self, path: str | os.PathLike[str]) -> CopyReport:
         """Add all the runs of an exported file, or none."""
+        from ._maintenance.archive import import_file
+
         return import_file(self._engine, Path(path))
 
     def close(self) -> None:
