@@ -1,0 +1,146 @@
+"""The first release reads a store until it holds something new, and then refuses it unharmed."""
+
+import io
+import subprocess
+import tarfile
+
+import pytest
+
+import casstore
+from tests.support.fresh import ROOT, python
+
+RELEASE = "9e7b018"
+TEXT = "".join(f"{n} " for n in range(2000))
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    """A folder in which `import casstore` gives the first release."""
+    archive = subprocess.run(["git", "archive", RELEASE, "casstore"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("this checkout lacks the history of the first release")
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    assert python("import casstore; print(hasattr(casstore, 'Outdated'))", folder) == "False\n"
+    return folder
+
+
+def outcome(release, location, expression):
+    code = f"""
+        import casstore
+        try:
+            with casstore.open({str(location)!r}) as store:
+                print(repr({expression}))
+        except casstore.Error as error:
+            print(repr(error))
+    """
+    return python(code, release).strip()
+
+
+@casstore.tool
+def words():
+    yield from ["one", "two"]
+
+
+def save_an_exception(store):
+    store.run("new").save({"error": KeyError("k"), "text": TEXT * 20})
+
+
+def append_an_exception(store):
+    store.run("new").save({"errors": [TEXT * 20]})
+    store.run("new").update(append={"errors": [KeyError("k")]})
+
+
+def record_a_stream(store):
+    with store.record("new") as run:
+        assert list(words()) == ["one", "two"]
+        run.save({"text": TEXT * 20})
+
+
+def test_the_release_reads_and_continues_updates_and_growing_sealed_text(release, location):
+    contract, key = casstore.Contract(encrypt=["text", "secrets"]), bytes(range(32))
+    with casstore.open(location, contract=contract, key=key) as store:
+        run = store.run("r")
+        run.save({"draft": 1})
+        for n in range(1, 4):
+            run.update({"text": TEXT * n}, append={"items": [n], "secrets": [n]}, remove=["draft"])
+    code = f"""
+        import casstore
+        contract, key = casstore.Contract(encrypt=["text", "secrets"]), {key!r}
+        with casstore.open({location!r}, contract=contract, key=key) as store:
+            store.run("r").update({{"by": "release"}})
+            store.gc(keep_last=2)
+            print(store.run("r").restore())
+    """
+    state = {"text": TEXT * 3, "items": [1, 2, 3], "secrets": [1, 2, 3], "by": "release"}
+    assert python(code, release) == f"{state}\n"
+
+
+def test_the_release_replays_plain_calls(release, path):
+    program = f"""
+        import casstore
+
+        @casstore.tool
+        def double(n):
+            print("called")
+            return 2 * n
+
+        with casstore.open({str(path)!r}) as store, store.record("r"):
+            print(double(4))
+    """
+    assert python(program, path.parent) == "called\n8\n"
+    assert python(program, release) == "8\n"
+
+
+@pytest.mark.parametrize("write", [save_an_exception, append_an_exception, record_a_stream])
+def test_the_release_refuses_a_store_from_its_first_new_data(release, location, write):
+    with casstore.open(location) as store:
+        store.run("old").save({"n": 1})
+        assert outcome(release, location, "store.run('old').restore()") == "{'n': 1}"
+        write(store)
+    assert "upgrade casstore" in outcome(release, location, "store.gc()")
+
+
+@pytest.mark.parametrize("write", [save_an_exception, record_a_stream])
+def test_a_release_that_is_already_open_neither_misreads_nor_sweeps(release, location, write):
+    new_process = f"""
+import casstore
+from tests.compatibility.test_features import {write.__name__} as write
+with casstore.open({location!r}) as store:
+    write(store)
+"""
+    code = f"""
+        import casstore, subprocess, sys
+        with casstore.open({location!r}) as store:
+            store.run("old").save({{"n": 1}})
+            subprocess.run([sys.executable, "-c", {new_process!r}], cwd={str(ROOT)!r}, check=True)
+            run = store.run("new")
+            for attempt in (run.restore, lambda: run.save({{}}), lambda: store.gc(keep_last=1)):
+                try:
+                    print(attempt())
+                except casstore.Error:
+                    print("refused")
+    """
+    assert python(code, release).split() == ["refused"] * 3
+    with casstore.open(location) as store:
+        assert store.verify().ok
+        assert store.run("new").restore()["text"] == TEXT * 20
+
+
+def test_features_travel_with_the_runs_that_use_them(release, store, tmp_path):
+    store.run("old").save({"n": 1})
+    save_an_exception(store)
+    store.run("new").fork("fork")
+    for name in ("old", "new", "fork"):
+        copied, imported, file = (tmp_path / f"{name}-{to}" for to in ("copy", "import", "file"))
+        store.export_file(file, [name])
+        with casstore.open(copied) as target, casstore.open(imported) as importer:
+            store.copy(target, [name])
+            importer.import_file(file)
+        outcomes = [
+            outcome(release, copied, "store.stats().runs"),
+            outcome(release, imported, "store.stats().runs"),
+            outcome(release, tmp_path / f"{name}-empty", f"store.import_file({str(file)!r}).runs"),
+        ]
+        assert ["upgrade casstore" in text for text in outcomes] == [name != "old"] * 3, outcomes
