@@ -22,7 +22,7 @@ STARTS = 1  # a new frame, whose dictionary is the end of the segment so far
 SHARES = 2  # a new frame, whose dictionary is the row's last chunk
 IN_CHUNKS = 4  # added to either: the payload is the ids of the chunks that hold the frame
 
-_DICTIONARY_BYTES = 64 << 10  # loading more costs a cold writer more time than it saves bytes
+DICTIONARY_BYTES = 64 << 10  # loading more costs a cold writer more time than it saves bytes
 _MAX_WINDOW_BYTES = 8 << 20
 _READ_BYTES = 1 << 20
 _SPARE_INPUT = zstandard.FRAME_HEADER[:1]  # could begin either another block or another frame
@@ -126,7 +126,7 @@ class Stream:
 
 
 def recent_part(preceding: bytes | bytearray) -> bytes:
-    return bytes(preceding[-_DICTIONARY_BYTES:])
+    return bytes(preceding[-DICTIONARY_BYTES:])
 
 
 def compress_whole(data: bytes | bytearray, dictionary: bytes, level: int) -> bytes:

@@ -8,7 +8,7 @@ from .._format import positions, rows
 from .._format.chunks import FAST_LEVEL, chunk_id
 from .._format.records import MAX_RECORD_BYTES, Piece, Record, chunks_used, encode_record
 from .._format.rows import Block, Row, Summary
-from .chunk_io import ChunkSink
+from .chunk_io import ChunkSink, ChunkSource
 from .notes import summarize
 from .pieces import Layout, Located
 from .segment import Segment
@@ -21,6 +21,7 @@ _PIECES_PER_RECORD = 16  # replaying this many costs about as much as one more r
 _SHARED_CHUNK_BYTES = 512 << 10
 _MAX_PAYLOAD_BYTES = 32 << 10  # gc, fork and copy hold a run's rows in memory, but not its chunks
 _SHARE_FROM_BYTES = 1024
+_COMPACT_LEVEL = 12
 _GATHERED = -1  # stands for the gathered bytes until they are cut into chunks
 
 
@@ -113,6 +114,13 @@ class OpenSegment:
             self._shared = bytes(self._stream[found.end() : found.end() + size])
         if self._shared:
             sink.add(memoryview(self._shared))
+
+    def compacted_row(self, source: ChunkSource) -> Row:
+        """Like `whole_row`, for gc. A run's first chunk tends to be a prompt, in its own words."""
+        if self.table and not (self._shared or self.previous):
+            first = source.chunk(next(iter(self.table)))
+            self._shared = bytes(first) if len(first) <= rows.DICTIONARY_BYTES else b""
+        return self.whole_row(_COMPACT_LEVEL)
 
     def whole_row(self, level: int) -> Row:
         """Stores the whole segment, which stays open."""

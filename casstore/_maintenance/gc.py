@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import groupby, islice
 from operator import itemgetter
 
 from .._engine import Engine
 from .._errors import Corrupt, DiskFull, NotFound
 from .._format import heads, positions
-from .._format.chunks import TIGHT_LEVEL, tighten_chunk
+from .._format.chunks import tighten_chunk
 from .._format.heads import Head, decode_head
+from .._format.rows import Row
 from .._kinds import kind_named
+from .._log.chunk_io import ChunkSource
 from .._log.head_updates import change_to, is_held
 from .._log.open_segment import OpenSegment
 from .._log.rewrite import drop_records, list_items
-from .._log.segment import Item, Segment
+from .._log.segment import Item
 from .._log.view import stored_heads
 from .._reports import GcReport
 from ..backends import Backend, Change, Conflict
@@ -124,18 +127,17 @@ class _Collector:
     def _check_and_compact(self, key: bytes) -> None:
         """The sweep trusts rows to name their chunks, so each must be read first."""
         view = self._engine.log.view(key)
-        if segment := read_whole(view, self._in_several_rows):
-            row = OpenSegment.continuing(segment, positions.END).whole_row(TIGHT_LEVEL)
+        if row := read_whole(view, partial(self._compacted, view.source)):
             change = change_to(key, view.stored_head, view.head)
             self._batch.add(change._replace(rows=[row], cut=row.position))
 
-    def _in_several_rows(self, segments: Segments) -> Segment | None:
-        """The last segment, unless it is one row already."""
+    def _compacted(self, source: ChunkSource, segments: Segments) -> Row | None:
+        """The last segment as one row, unless it is that already."""
         last = None
         for segment, rows in segments:
             self._tick()
             last = segment if len(rows) > 1 else None
-        return last
+        return OpenSegment.continuing(last, positions.END).compacted_row(source) if last else None
 
     # Each removal below is refused if the head has changed since it was found to be stale.
 

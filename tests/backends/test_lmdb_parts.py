@@ -41,7 +41,7 @@ def count_keys(backend):
 
 
 @pytest.mark.parametrize("chunks", [0, 3, 21, 300])
-def test_a_sweep_splits_rows_that_replaced_others(backend, chunks):
+def test_a_sweep_cuts_rows_anew(backend, chunks):
     edges = [edge - 32 * chunks + offset for edge in (2000, 4080, 12272) for offset in range(-8, 2)]
     sizes = {size for size in (*edges, *range(0, 13_000, 325)) if size >= 0}
     rows = {b"%d" % size: replace(backend, b"%d" % size, size, chunks) for size in sizes}
@@ -51,7 +51,15 @@ def test_a_sweep_splits_rows_that_replaced_others(backend, chunks):
         counts.append(count_keys(backend))
         for key, expected in rows.items():
             assert_holds(backend, key, expected)
-    assert counts[0] < counts[1] == counts[2]
+    assert counts[1] == counts[2]
+
+
+def test_a_sweep_leaves_the_pages_of_many_short_runs_full(backend):
+    sizes = random.Random(0).sample(range(1500, 6000), 300)
+    for size in sizes:
+        replace(backend, b"%d" % size, size)
+    sweep(backend)
+    assert backend.disk_bytes() < 1.1 * sum(sizes)
 
 
 @pytest.mark.parametrize(

@@ -8,15 +8,14 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from ..._errors import Corrupt, DiskFull
 from . import forking, tables
 from .directory import SCRATCH_FILE, Directory, flush
 from .mapping import MAPPED_BYTES_A_KEY, MappedFile, Transaction, scratch_file
+from .pages import Items, Leaves
 from .tables import CHUNKS, HEADS, ROWS, RUN_NUMBER_BYTES, STAMP, SUMMARIES
-
-Items = list[tuple[bytes, bytes]]
 
 _BATCH_BYTES = 2 << 20  # a writer waits for one batch at most
 _BATCH_ITEMS = 500
@@ -35,7 +34,9 @@ class Rebuild:
         self._copied: set[bytes] = set()
         self._skipped: set[bytes] = set()
         self._wanted: set[bytes] = set()  # chunks that copied rows name
-        self._written = self._flushed = 0
+        self._leaves = Leaves()
+        self._to_append: Items = []
+        self._written = self._flushed = self._bytes_to_append = 0
 
     def run(self, tighten: Callable[[bytes, bytes], bytes]) -> int:
         try:
@@ -77,26 +78,23 @@ class Rebuild:
             raise DiskFull(f"only {free:,} bytes are free for a copy of {needed:,} live bytes")
 
     def _copy_chunks(self, live: set[bytes], tighten: Callable[[bytes, bytes], bytes]) -> None:
-        for batch in self._old(CHUNKS):
-            kept = [(key, tighten(key[1:], value)) for key, value in batch if key[1:] in live]
-            self._put(kept, append=True)
-            for key, _ in batch:
-                (self._copied if key[1:] in live else self._skipped).add(key[1:])
+        for key, value in chain.from_iterable(self._old(CHUNKS)):
+            if key[1:] in live:
+                self._append(key, tighten(key[1:], value))
+            (self._copied if key[1:] in live else self._skipped).add(key[1:])
 
     def _copy_runs(self) -> None:
         runs: set[bytes] = set()
-        for batch in self._old(HEADS):
-            runs.update(_run_number(*item) for item in batch)
-            self._put(batch, append=True)
-        self._put([(STAMP, self._read(lambda txn: txn.get(STAMP, b"")))], append=True)
-        last = b""
-        for table in (SUMMARIES, ROWS):
-            for batch in self._old(table):
-                kept = [item for item in batch if item[0][1 : 1 + RUN_NUMBER_BYTES] in runs]
-                # A row that was split here may since have been replaced by one in parts.
-                parts = [part for item in kept for part in tables.in_parts(*item) if part[0] > last]
-                self._put(parts, append=True)
-                last = parts[-1][0] if parts else last
+        for key, value in chain.from_iterable(self._old(HEADS)):
+            runs.add(_run_number(key, value))
+            self._append(key, value)
+        self._append(STAMP, self._read(lambda txn: txn.get(STAMP, b"")))
+        summaries = chain.from_iterable(self._old(SUMMARIES))
+        rows = tables.whole_rows(chain.from_iterable(self._old(ROWS)))
+        for key, value in chain(summaries, rows):
+            if key[1 : 1 + RUN_NUMBER_BYTES] in runs:
+                self._append(key, value)
+        self._put(self._to_append, append=True)
 
     def _catch_up(self) -> int:
         """Bring the copy up to date, and return how many heads it has."""
@@ -144,6 +142,15 @@ class Rebuild:
 
     def _new(self, prefix: bytes) -> Iterator[Items]:
         return batches(self._scratch.transact, self._scratch, prefix)
+
+    def _append(self, key: bytes, value: bytes) -> None:
+        """Each transaction leaves free pages behind, so a small store is copied in one."""
+        uncut = tables.chunk_list_bytes(value) if key.startswith(ROWS) else len(value)
+        self._to_append += self._leaves.add(key, value, uncut)
+        self._bytes_to_append += len(key) + len(value)
+        if self._bytes_to_append > _BATCH_BYTES:
+            self._put(self._to_append, append=True)
+            self._to_append, self._bytes_to_append = [], 0
 
     def _put(self, items: Iterable[tuple[bytes, bytes | None]], *, append: bool = False) -> None:
         def write(txn: Transaction) -> None:

@@ -5,7 +5,7 @@ Rows come last and carry a small, rising run number, so that they fill pages fro
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import groupby, islice
 from typing import NamedTuple
 from zlib import crc32
 
@@ -13,6 +13,7 @@ from ..._errors import Corrupt, StorageError
 from ..._format.chunks import ID_BYTES
 from ..._format.rows import Row
 from .._protocol import Change, Conflict
+from . import pages
 from .mapping import Transaction
 
 CHUNKS, HEADS, STAMP, SUMMARIES, ROWS = b"c", b"h", b"i", b"s", b"w"
@@ -22,9 +23,6 @@ _STAMP = struct.Struct(">8sQQQ")
 _MAGIC = b"casstore"
 _MANY_CHUNKS = 255  # this count is followed by the real one, in four bytes
 _ROW_KEY_BYTES = 1 + RUN_NUMBER_BYTES + 8  # a longer key holds a further part of a row
-_PAGE_BYTES, _PAGE_HEADER_BYTES = 4096, 16
-_LEAF_VALUE_BYTES = 2000  # LMDB moves a larger value to pages of its own
-_PART_BYTES = 650  # six fill a leaf
 _HEAD_AT = 21  # after two checksums, the run number and the bookmark
 
 
@@ -202,26 +200,25 @@ def _put_row(txn: Transaction, run: bytes, row: Row, *, replaces: bool) -> None:
         txn.put(SUMMARIES + where, row.summary)
     key, value = ROWS + where, _join_row(row)
     # Deleting leaves thin leaves behind, in which a long remainder takes more than its own page.
-    is_whole = replaces and (len(value) + _PAGE_HEADER_BYTES) % _PAGE_BYTES > 2 * _PART_BYTES
+    is_whole = replaces and pages.has_long_remainder(value)
     is_last = True
-    for part in [(key, value)] if is_whole else in_parts(key, value):
+    for part in (
+        [(key, value)] if is_whole else pages.in_parts(key, value, len(value) - len(row.data))
+    ):
         # Appending leaves fuller pages, and is refused unless the key is the last of all.
         is_last = is_last and txn.put(*part, append=True)
         if not is_last:
             txn.put(*part)
 
 
-def in_parts(key: bytes, value: bytes) -> list[tuple[bytes, bytes]]:
-    """A large row takes whole pages, so what would leave one half empty goes into leaves."""
-    if len(value) <= _LEAF_VALUE_BYTES or not key.startswith(ROWS):
-        return [(key, value)]
-    pages = (len(value) + _PAGE_HEADER_BYTES) // _PAGE_BYTES
-    first = pages * _PAGE_BYTES - _PAGE_HEADER_BYTES if pages else _PART_BYTES
-    if first < len(value) - len(_split_row(value)[1]):
-        return [(key, value)]  # the list of chunks is never split
-    rest = enumerate(range(first, len(value), _PART_BYTES))
-    further = [(key + bytes([n]), value[at : at + _PART_BYTES]) for n, at in rest]
-    return [(key, value[:first]), *further]
+def whole_rows(items: Iterable[tuple[bytes, bytes]]) -> Iterator[tuple[bytes, bytes]]:
+    for key, parts in groupby(items, lambda item: item[0][:_ROW_KEY_BYTES]):
+        yield key, b"".join([value for _, value in parts])
+
+
+def chunk_list_bytes(value: bytes) -> int:
+    """A row is never cut there, since a sweep reads only its first part."""
+    return len(value) - len(_split_row(value)[1])
 
 
 def _delete_rows(txn: Transaction, run: bytes, cut: int) -> None:
