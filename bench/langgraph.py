@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from random import Random
 from statistics import median
+from time import perf_counter
 from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
@@ -25,8 +26,23 @@ PLACES = ("first", "middle", "last")
 _READS = 9
 
 
+class TimedReducer:
+    """`add_messages`, which walks the whole conversation at each call, whatever the saver."""
+
+    seconds = 0.0
+
+    def __call__(self, left, right):
+        start = perf_counter()
+        merged = add_messages(left, right)
+        self.seconds += perf_counter() - start
+        return merged
+
+
+REDUCER = TimedReducer()
+
+
 class State(TypedDict):
-    messages: Annotated[list, add_messages]
+    messages: Annotated[list, REDUCER]
 
 
 class DeltaState(TypedDict):
@@ -105,13 +121,16 @@ def _round(threads, turn):
                 else:
                     saver = SqliteSaver.from_conn_string(str(folder / "checkpoints.db"))
                 graphs[name] = build_graph(threads, stack.enter_context(saver), delta=name == DELTA)
-            seconds = dict.fromkeys(graphs, 0.0)
+            seconds, reducing = dict.fromkeys(graphs, 0.0), dict.fromkeys(graphs, 0.0)
             for number, thread_id in enumerate(threads, turn):
                 for name in in_turn(number, graphs):
+                    REDUCER.seconds = 0.0
                     seconds[name] += timed(play, graphs[name], thread_id)
+                    reducing[name] += REDUCER.seconds
             reads = {name: read_times(graphs[name], longest, threads[longest]) for name in graphs}
         return {
             name: {"bytes": disk_bytes(folder), "step_ms": seconds[name] / steps * 1e3}
+            | {"reducer_ms": reducing[name] / steps * 1e3}
             | reads[name]
             for name, folder in folders.items()
         }
@@ -130,21 +149,29 @@ def targets(kind, result):
     savers, speed = result["savers"], 2 if kind == "coding" else 1
     smaller = savers[DELTA]["bytes"] / savers[OURS]["bytes"]
     faster = savers[STOCK]["step_ms"] / savers[OURS]["step_ms"]
-    return [
+    found = [
         Target(f"{kind}: at least 5 x smaller than DeltaChannel", f"{smaller:.1f} x", smaller >= 5),
         Target(
             f"{kind}: at least {speed} x as fast as {STOCK}", f"{faster:.2f} x", faster >= speed
         ),
     ]
+    if kind == "coding":
+        ours = savers[OURS]
+        ratio = savers[DELTA]["step_ms"] / ours["step_ms"]
+        share = f"{ratio:.2f} x; add_messages takes {ours['reducer_ms'] / ours['step_ms']:.0%}"
+        found.append(Target(f"{kind}: as fast as DeltaChannel", share, ratio >= 1))
+    return found
 
 
 def _table(kind, result):
+    keys = "step_ms", "reducer_ms", *PLACES
     rows = [
-        [name, size_text(found["bytes"]), *(f"{found[key]:.2f}" for key in ("step_ms", *PLACES))]
+        [name, size_text(found["bytes"]), *(f"{found[key]:.2f}" for key in keys)]
         for name, found in result["savers"].items()
     ]
     reads = [f"get_state, {place}, ms" for place in PLACES]
-    return measure.table([f"{kind}, {result['steps']:,} steps", "Size", "ms a step", *reads], rows)
+    headers = [f"{kind}, {result['steps']:,} steps", "Size", "ms a step", "In add_messages", *reads]
+    return measure.table(headers, rows)
 
 
 def graph_options(description):
