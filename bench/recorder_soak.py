@@ -99,6 +99,8 @@ def kill_at_random(folder, *, workers, kills, seed):
         [{"doc": doc, "total": doc * 7}, None if doc % PAY_EVERY else f"receipt {doc}"]
         for doc in range(DOCS)
     ]
+    # casstore imports lazily, and a child that had to do so would be killed before its first call.
+    job(location, "undisturbed", folder / "journal-0", workers)
     while outcome.kills < kills:
         outcome.jobs += 1
         name, journal = f"job-{outcome.jobs}", folder / f"journal-{outcome.jobs}"

@@ -111,3 +111,4 @@ def test_killing_writers_and_gc_loses_no_acknowledged_step(location, tmp_path):
     outcome = soak(location, tmp_path, kills=20, seed=1)
     assert outcome.problems == []
     assert outcome.acknowledged > 20
+    assert outcome.of_them_appends > 0
