@@ -22,7 +22,7 @@ from ._secrets.enforcing import Enforcer, check_seals
 from ._secrets.sealing import Sealer
 from ._values.decode import BUILDERS, Builders, decode
 from ._values.encode import Lower
-from ._values.tree import Encoded, Unseal, path_text, read_tree
+from ._values.tree import Encoded, Unseal, is_sealed, path_text, read_tree
 
 
 class Guard:
@@ -52,6 +52,19 @@ class Guard:
             )
         return not (cursor.encrypted_by or by_index)
 
+    def has_rules_by_index(self, name: str) -> bool:
+        """Whether the rules for an item of a state's list depend on where in the list it is."""
+        return bool(self.contract._root.step(name).rules_by_index())
+
+    def filtered_items(self, name: str, data: Encoded) -> list[Any]:
+        """The items of a state's encoded list. Only a seal around the whole list is opened."""
+        tree = read_tree(data)
+        if self.unseal and is_sealed(tree) and self.contract._root.step(name).encrypted_by:
+            tree = read_tree(self.unseal(tree.payload))
+        if type(tree) is not list:
+            raise InvalidInput(f"cannot append to {name!r}: it is not a list")
+        return tree
+
     def place(self, kind: str, note: Note, name: str) -> Place:
         return kind_named(kind).place(self.contract._root, note, name)
 
@@ -63,13 +76,14 @@ class Guard:
         is_step: bool,
         kind: str = heads.SNAPSHOTS,
         extra: Lower | None = None,
+        filtered: Mapping[str, int] | None = None,
     ) -> Draft:
         """Encode now, so that the caller may go on to change its objects."""
         if len(values) > MAX_FIELDS:
             raise Unserializable(
                 f"a state has at most {MAX_FIELDS:,} top-level fields; this one has {len(values):,}"
             )
-        enforcer, root = Enforcer(self.sealer, extra), self.contract._root
+        enforcer, root = Enforcer(self.sealer, extra, filtered), self.contract._root
         values = dict(values)  # another thread may be changing it
         for name in values:
             if type(name) is not str or len(name) > MAX_NAME_LENGTH:

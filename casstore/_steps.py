@@ -18,7 +18,8 @@ Label = str | Secret[str] | None
 
 class Update(NamedTuple):
     draft: Draft
-    # New items for lists that the contract must see whole, such as one that it seals.
+    # The lists that the contract must see whole, such as one that it seals. Their new items are in
+    # the draft, or else here if the rules depend on indexes, which are not known yet.
     items: Mapping[str, list[Any]]
 
 
@@ -43,8 +44,12 @@ def update_draft(
         twice = next(name for name in named if named.count(name) > 1)
         raise InvalidInput(f"{twice!r} is in more than one of fields, append and remove")
     lists = {name: list(items) for name, items in append.items()}
-    added = guard.draft(lists, {}, is_step=True)
-    whole = {name: items for name, items in lists.items() if not guard.can_extend(name)}
+    whole = {
+        name: items if guard.has_rules_by_index(name) else []
+        for name, items in lists.items()
+        if type(name) is str and not guard.can_extend(name)  # the draft refuses any other name
+    }
+    added = guard.draft({n: [] if whole.get(n) else lists[n] for n in lists}, {}, is_step=True)
     appended = {name: bytes(data) for name, data in added.values.items()}
     draft = _joined(draft, added._replace(values={}))
     draft = draft._replace(merge=True, appended=appended, removed=removed)
@@ -57,22 +62,23 @@ def with_whole_lists(
     """Its step gets the stored lists with `items` added, and is refused if it is not the next."""
     engine.log.wait_for_queued(write.key)
     view = engine.log.view(write.key)
-    head, lists, known = view.find_head(), dict(items), set[str]()
+    head, stored, known = view.find_head(), {}, set[str]()
     if head and head.steps:
         manifest = view.step(-1)
         head = view.head._replace(latest=manifest.position)
         known = set(manifest.names)
         for name, data in view.load(manifest, items.keys() & known).items():
             guard.check(head, manifest, name, data)
-            stored = read_tree(data, guard.unseal)
-            if type(stored) is not list:
-                raise InvalidInput(f"cannot append to {name!r}: it is not a list")
-            lists[name] = stored + items[name]
+            stored[name] = guard.filtered_items(name, data)
     *earlier, step = write.drafts
+    lists, filtered = {}, {}
+    for name, unfiltered in items.items():
+        start = stored.get(name, []) + guard.filtered_items(name, step.appended[name])
+        lists[name], filtered[name] = start + unfiltered, len(start)
     extended = {name: step.appended[name] for name in step.appended.keys() & known - lists.keys()}
     made = {name: data for name, data in step.appended.items() if name not in extended}
     step = step._replace(values={**step.values, **made}, appended=extended)  # in the order given
-    step = _joined(step, guard.draft(lists, {}, is_step=True))
+    step = _joined(step, guard.draft(lists, {}, is_step=True, filtered=filtered))
     is_next = Expect({"latest": head.latest if head else 0}, Raced, "another step got in first")
     return write._replace(drafts=[*earlier, step], expect=[*write.expect, is_next])
 

@@ -118,6 +118,26 @@ def test_appended_items_pass_the_contract(path):
         assert b"canary" not in decoded_bytes(store)
 
 
+@pytest.mark.parametrize(
+    ("rules", "items"),
+    [
+        ({"drop": ["a.0.0"]}, [[1, 2, 3]] * 3),
+        ({"encrypt": ["a"], "drop": ["a.*.parts.0"]}, [{"parts": [1, 2, Secret("canary")]}] * 3),
+        ({"encrypt": ["a"], "drop": ["a.1.0", "a.*.2"]}, [[1, 2, 3, "canary"]] * 3),
+        ({"encrypt": ["a"], "drop": ["**.handle"]}, [{"handle": object(), "n": "canary"}] * 2),
+        ({"encrypt": ["a.1"]}, [Secret("canary"), "canary", Secret("canary"), 3]),
+        ({"allow": ["a.0.x", "a.1.y"]}, [{"x": 1}, {"y": 2}]),
+    ],
+)
+def test_each_appended_item_passes_the_contract_once_and_at_its_own_index(rules, items, path):
+    with casstore.open(path, contract=Contract(**rules), key=KEY) as store:
+        store.run("saved").save({"a": items})
+        for new in items:
+            store.run("updated").update(append={"a": [new]})
+        assert store.run("updated").restore() == store.run("saved").restore()
+        assert b"canary" not in decoded_bytes(store)
+
+
 def test_if_step(location):
     with casstore.open(location) as store, casstore.open(location) as other:
         run = store.run("r")

@@ -1,6 +1,8 @@
 """Applies a contract to a value on its way in, and checks its seals on the way out."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import ormsgpack
@@ -33,8 +35,15 @@ DROPPED: Any = object()
 class Enforcer:
     """Builds a filtered copy along the paths that rules reach, and shares everything else."""
 
-    def __init__(self, sealer: Sealer | None, extra: Lower | None = None) -> None:
+    def __init__(
+        self,
+        sealer: Sealer | None,
+        extra: Lower | None = None,
+        filtered: Mapping[Any, int] | None = None,
+    ) -> None:
+        """`filtered` says how many leading items of a field's list have passed the contract."""
         self._sealer = sealer
+        self._filtered = filtered or {}
         self.has_key = sealer is not None
         self.encoder = Encoder(self._seal_marked if sealer else None, extra)
         self.drops: set[str] = set()  # the rules that matched
@@ -108,7 +117,9 @@ class Enforcer:
                 if copy[key] is DROPPED:
                     del copy[key]
             return copy
-        kept = []
+        pairs = iter(pairs)
+        # A rule that drops by index would take one more item each time that it was applied.
+        kept = list(islice(pairs, self._filtered.get(path[0], 0))) if len(path) == 1 else []
         for key, child in pairs:
             below = cursor.step(key if type(key) is str else key_text(key))
             if not below.idle:
