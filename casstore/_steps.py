@@ -1,11 +1,12 @@
 """From what a caller saves or updates to the writes that store it as a step."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 from ._engine import Engine
-from ._errors import InvalidInput, Outdated, Unserializable
+from ._errors import InvalidInput, NotFound, Outdated, Unserializable
 from ._format import positions
+from ._format.heads import Head
 from ._guard import Guard
 from ._limits import check_name
 from ._log.operations import Draft, Expect, Write
@@ -14,6 +15,8 @@ from ._values.secret import Secret
 from ._values.tree import read_tree
 
 Label = str | Secret[str] | None
+
+_RACED = "another step got in first"
 
 
 class Update(NamedTuple):
@@ -61,15 +64,7 @@ def with_whole_lists(
 ) -> Write:
     """Its step gets the stored lists with `items` added, and is refused if it is not the next."""
     engine.log.wait_for_queued(write.key)
-    view = engine.log.view(write.key)
-    head, stored, known = view.find_head(), {}, set[str]()
-    if head and head.steps:
-        manifest = view.step(-1)
-        head = view.head._replace(latest=manifest.position)
-        known = set(manifest.names)
-        for name, data in view.load(manifest, items.keys() & known).items():
-            guard.check(head, manifest, name, data)
-            stored[name] = guard.filtered_items(name, data)
+    head, known, stored = _latest_lists(engine, guard, write.key, items.keys())
     *earlier, step = write.drafts
     lists, filtered = {}, {}
     for name, unfiltered in items.items():
@@ -79,8 +74,30 @@ def with_whole_lists(
     made = {name: data for name, data in step.appended.items() if name not in extended}
     step = step._replace(values={**step.values, **made}, appended=extended)  # in the order given
     step = _joined(step, guard.draft(lists, {}, is_step=True, filtered=filtered))
-    is_next = Expect({"latest": head.latest if head else 0}, Raced, "another step got in first")
+    # The id counts too: a run that was deleted and made again has the same step numbers.
+    latest = {"latest": head.latest, "parent": head.parent} if head else {"latest": 0}
+    is_next = Expect(latest, Raced, _RACED)
     return write._replace(drafts=[*earlier, step], expect=[*write.expect, is_next])
+
+
+def _latest_lists(
+    engine: Engine, guard: Guard, key: bytes, names: Set[str]
+) -> tuple[Head | None, set[str], dict[str, list[Any]]]:
+    """The head, the names of the latest step's fields, and those of its lists that are wanted."""
+    view = engine.log.view(key)
+    head = view.find_head()
+    if not (head and head.steps):
+        return head, set(), {}
+    try:
+        manifest = view.step(-1)
+        values = view.load(manifest, names & set(manifest.names))
+    except NotFound:
+        if view.find_head() == head:
+            raise
+        raise Raced(_RACED) from None
+    for name, data in values.items():
+        guard.check(view.head, manifest, name, data)
+    return head, set(manifest.names), {n: guard.filtered_items(n, v) for n, v in values.items()}
 
 
 class Raced(Outdated):

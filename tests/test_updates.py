@@ -138,6 +138,41 @@ def test_each_appended_item_passes_the_contract_once_and_at_its_own_index(rules,
         assert b"canary" not in decoded_bytes(store)
 
 
+def before_next_call(backend, method, action, monkeypatch):
+    real = getattr(backend, method)
+
+    def call(*arguments):
+        monkeypatch.setattr(backend, method, real)
+        action()
+        return real(*arguments)
+
+    monkeypatch.setattr(backend, method, call)
+
+
+@pytest.mark.parametrize("contract", [None, Contract(encrypt=["a"])], ids=["clear", "sealed"])
+@pytest.mark.parametrize("moment", ["chunks", "commit"])
+@pytest.mark.parametrize("change", ["replaced", "deleted", "made again"])
+def test_an_append_builds_on_the_run_as_it_is_at_the_commit(
+    change, moment, contract, path, backend, monkeypatch
+):
+    def interfere():
+        if change != "replaced":
+            other.delete("r")
+        if change != "deleted":
+            other.run("r").save({"a": ["new"]})
+        other.gc(keep_last=1)
+
+    with (
+        casstore.open(path, contract=contract, key=KEY) as other,
+        casstore.open(backend, contract=contract, key=KEY) as store,
+    ):
+        other.run("r").save({"a": [item(40_000)]})
+        store.run("warm").save({})
+        before_next_call(backend, moment, interfere, monkeypatch)
+        store.run("r").update(append={"a": ["x"]})
+        assert store.run("r").restore() == {"a": ["x"] if change == "deleted" else ["new", "x"]}
+
+
 def test_if_step(location):
     with casstore.open(location) as store, casstore.open(location) as other:
         run = store.run("r")

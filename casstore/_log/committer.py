@@ -72,8 +72,9 @@ class Committer:
     def _commit_alone(self, request: Request) -> None:
         first = request.writes[0]
         for attempt in range(MAX_ATTEMPTS):
+            is_contended = attempt >= OPTIMISTIC_ATTEMPTS
             runs = {key: run for key in request.keys if (run := self.cache.take(key))}
-            was_cached, is_contended = bool(runs), attempt >= OPTIMISTIC_ATTEMPTS
+            was_cached = bool(runs)
             try:
                 with self._backend.exclusive(first.key) if is_contended else nullcontext():
                     if first.deletes:
@@ -85,10 +86,13 @@ class Committer:
             except Conflict:
                 continue
             except Error as error:
-                # The refusal may rest on a cached step that is no longer the run's latest.
-                if isinstance(error, StorageError) or not was_cached:
+                # The error may rest on a step that is no longer the latest, or that gc has taken.
+                if isinstance(error, StorageError) or not (was_cached or self._is_stale(runs)):
                     raise
         raise StorageError("a commit kept conflicting with other writers")
+
+    def _is_stale(self, runs: dict[bytes, CachedRun]) -> bool:
+        return any(self._backend.read(k, None, 0)[0] != run.stored_head for k, run in runs.items())
 
     def _apply(
         self, requests: Sequence[Request], runs: dict[bytes, CachedRun]
