@@ -173,6 +173,21 @@ def test_an_append_builds_on_the_run_as_it_is_at_the_commit(
         assert store.run("r").restore() == {"a": ["x"] if change == "deleted" else ["new", "x"]}
 
 
+def test_a_logged_call_does_not_let_an_update_keep_fields_from_before_the_contract(path):
+    with casstore.open(path) as store:
+        store.run("r").save({"password": "canary"})
+    with (
+        casstore.open(path, contract=Contract(drop=["password"])) as store,
+        store.record("r") as run,
+    ):
+        run.call("f", lambda: 1)
+        with pytest.raises(casstore.ContractViolation, match="save the whole state once"):
+            run.update({"n": 1})
+        run.save(run.restore())
+        run.update({"n": 1})
+        assert run.restore() == {"n": 1}
+
+
 def test_if_step(location):
     with casstore.open(location) as store, casstore.open(location) as other:
         run = store.run("r")

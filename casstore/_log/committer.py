@@ -8,7 +8,7 @@ from .._format import positions
 from .._format.heads import Head, decode_head, encode_head, name_in_key
 from ..backends import Backend, Change, Conflict
 from .chunk_io import ChunkSink, ChunkSource
-from .head_updates import head_after, under_contract_of
+from .head_updates import check_can_merge, head_after, under_contract_of
 from .notes import encode_note
 from .operations import Draft, Receipt, Write, Written, now
 from .record_builder import RecordBuilder
@@ -186,6 +186,8 @@ class Committer:
     ) -> tuple[Head, Written]:
         if draft.contract != head.contract:
             head = under_contract_of(draft, head)
+        if draft.merge:
+            check_can_merge(head)
         if not draft.features.issubset(head.features):
             head = head._replace(features=tuple(sorted(draft.features.union(head.features))))
         time = now() if draft.time is None else draft.time

@@ -38,12 +38,15 @@ def under_contract_of(draft: Draft, head: Head) -> Head:
             f"run {head.name!r} was written under {problem}; open the store with that one,"
             " or change it with `casstore copy --contract`"
         )
-    if draft.merge and head.steps:
+    return head._replace(contract=draft.contract, contract_since=head.clock)
+
+
+def check_can_merge(head: Head) -> None:
+    if head.contract and head.steps and head.latest <= head.contract_since:
         raise ContractViolation(
             f"run {head.name!r} was written without a contract, so update would keep unchecked"
             " fields; save the whole state once"
         )
-    return head._replace(contract=draft.contract, contract_since=head.clock)
 
 
 def check_kind(head: Head, kind: str) -> None:
