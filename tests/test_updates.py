@@ -1,8 +1,11 @@
 """Steps that are stored by what changed."""
 
 import asyncio
+import os
 import random
+import sys
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +14,7 @@ from hypothesis import strategies as st
 
 import casstore
 from casstore import Contract, Secret
-from tests.support.crashing import die, killed
+from tests.support.crashing import FORK, die, killed
 from tests.support.internals import decoded_bytes, set_limits
 
 KEY = bytes(32)
@@ -186,6 +189,36 @@ def test_a_logged_call_does_not_let_an_update_keep_fields_from_before_the_contra
         run.save(run.restore())
         run.update({"n": 1})
         assert run.restore() == {"n": 1}
+
+
+def append_and_exit(run, number):
+    run.update(append={"a": [number]})
+    os._exit(0)  # without waiting for the parent's pool
+
+
+def test_a_child_that_is_forked_among_saving_threads_can_append_to_a_sealed_list(path):
+    def save(name):
+        while not is_done.is_set():
+            store.run(name).save({})
+
+    is_done, interval = threading.Event(), sys.getswitchinterval()
+    contract = Contract(encrypt=["a"])
+    with casstore.open(path, contract=contract, key=KEY) as store, ThreadPoolExecutor(6) as pool:
+        run = store.run("r")
+        run.update(append={"a": []})
+        pool.map(save, "abcdef")
+        sys.setswitchinterval(1e-5)  # so that a thread often pauses while it holds a lock
+        try:
+            for number in range(40):
+                child = FORK.Process(target=append_and_exit, args=(run, number))
+                child.start()
+                child.join(20)
+                child.kill()
+                assert child.exitcode == 0
+        finally:
+            sys.setswitchinterval(interval)
+            is_done.set()
+        assert run.restore() == {"a": list(range(40))}
 
 
 def test_if_step(location):

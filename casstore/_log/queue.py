@@ -39,9 +39,12 @@ class Queue:
         self._commit_seconds = 0.0
         self._wanted = 0  # the number of requests that a batch is waiting for
 
-    def submit(self, writes: Sequence[Write]) -> Request:
+    def _restart_if_forked(self) -> None:
         if self._pid != os.getpid():
             self._start()  # the parent's threads, and what they held, are not in this child
+
+    def submit(self, writes: Sequence[Write]) -> Request:
+        self._restart_if_forked()
         request = Request(writes)
         with self._lock:
             self._pending.append(request)
@@ -70,10 +73,11 @@ class Queue:
         return await asyncio.shield(waiting)
 
     def wait_for_queued(self, key: bytes) -> None:
+        self._restart_if_forked()
         with self._lock:
             taken = (request for batch in self._others() for request in batch.requests)
             earlier = [request for request in (*taken, *self._pending) if key in request.keys]
-        for request in earlier if self._pid == os.getpid() else ():
+        for request in earlier:
             self._until_done(request, 0)
 
     def _until_done(self, request: Request, linger: float) -> None:
