@@ -2,6 +2,7 @@
 
 from ._guard import Guard
 from ._log.log import Log
+from ._run_threads import RunThreads
 from .backends import Backend
 
 
@@ -10,8 +11,10 @@ class Engine:
         self.backend = backend
         self.log = Log(backend)
         self.guard = guard
+        self.run_threads = RunThreads()
         self.directory: str | None = None  # for the commands that errors suggest
 
     def close(self) -> None:
+        self.run_threads.wait_for_all()
         self.backend.close()
         self.log.forget()

@@ -184,22 +184,26 @@ class Run:
         return [Write(self._key, [draft], self._new_head)]
 
     def _commit(self, step: _Step) -> Snapshot:
-        while step.writes:
-            with suppress(Raced):
-                return self._snapshot(step, self._engine.log.append(*self._completed(step)))
-        return self._snapshot(step, None)
+        if not step.writes:
+            return self._snapshot(step, None)
+        self._engine.run_threads.wait(self._key)
+        return self._snapshot(step, self._append(step))
 
     async def _acommit(self, step: _Step) -> Snapshot:
-        while step.writes:
-            with suppress(Raced):
-                return self._snapshot(step, await self._engine.log.aappend(*self._completed(step)))
-        return self._snapshot(step, None)
+        if not step.writes:
+            return self._snapshot(step, None)
+        threads = self._engine.run_threads
+        if step.items or threads.is_busy(self._key):
+            return self._snapshot(step, await threads.call(self._key, lambda: self._append(step)))
+        return self._snapshot(step, await self._engine.log.aappend(*step.writes))
 
-    def _completed(self, step: _Step) -> list[Write]:
-        if not step.items:
-            return step.writes
+    def _append(self, step: _Step) -> Receipt:
         first, *others = step.writes
-        return [with_whole_lists(self._engine, self._guard, first, step.items), *others]
+        while step.items:
+            with suppress(Raced):
+                whole = with_whole_lists(self._engine, self._guard, first, step.items)
+                return self._engine.log.append(whole, *others)
+        return self._engine.log.append(*step.writes)
 
     def _snapshot(self, step: _Step, receipt: Receipt | None) -> Snapshot:
         if receipt is None:

@@ -221,6 +221,52 @@ def test_a_child_that_is_forked_among_saving_threads_can_append_to_a_sealed_list
         assert run.restore() == {"a": list(range(40))}
 
 
+def test_async_appends_to_a_sealed_list_keep_their_order_off_the_loop(path, backend, monkeypatch):
+    async def main():
+        def commit(*arguments):
+            committers.add(threading.get_ident())
+            is_submitted.wait(10)
+            real(*arguments)
+
+        real, is_submitted = backend.commit, threading.Event()
+        monkeypatch.setattr(backend, "commit", commit)
+        before_next_call(backend, "commit", lambda: other.run("r").update({"n": 1}), monkeypatch)
+        steps = [run.aupdate(append={"a": [n]}) for n in range(5)]
+        tasks = list(map(asyncio.ensure_future, [*steps, run.aupdate(label="async")]))
+        await asyncio.sleep(0)
+        tasks[2].cancel()
+        on_the_loop = threading.get_ident() in committers
+        is_submitted.set()
+        run.update(label="sync")
+        await asyncio.wait(tasks)
+        return on_the_loop
+
+    contract, committers = Contract(encrypt=["a"]), set()
+    with (
+        casstore.open(path, contract=contract, key=KEY) as other,
+        casstore.open(backend, contract=contract, key=KEY) as store,
+    ):
+        run = store.run("r")
+        run.save({})
+        assert not asyncio.run(main())
+        assert run.restore() == {"n": 1, "a": list(range(5))}
+        assert [step.label for step in run.history()][-2:] == ["async", "sync"]
+
+
+@pytest.mark.parametrize("contract", [None, Contract(encrypt=["a"])], ids=["clear", "sealed"])
+def test_cancelled_appends_are_stored_before_the_store_closes(contract, path):
+    async def main(run):
+        tasks = [asyncio.ensure_future(run.aupdate(append={"a": [n]})) for n in range(30)]
+        await asyncio.sleep(0)
+        for task in tasks:
+            task.cancel()
+
+    with casstore.open(path, contract=contract, key=KEY) as store:
+        asyncio.run(main(store.run("r")))
+    with casstore.open(path, key=KEY) as store:
+        assert store.run("r").restore() == {"a": list(range(30))}
+
+
 def test_if_step(location):
     with casstore.open(location) as store, casstore.open(location) as other:
         run = store.run("r")
