@@ -267,6 +267,19 @@ def test_cancelled_appends_are_stored_before_the_store_closes(contract, path):
         assert store.run("r").restore() == {"a": list(range(30))}
 
 
+def test_cancelled_appends_are_stored_before_their_recording_ends(path):
+    async def main():
+        async with store.record("r") as run:
+            tasks = [asyncio.ensure_future(run.aupdate(append={"a": [n]})) for n in range(30)]
+            await asyncio.sleep(0)
+            for task in tasks:
+                task.cancel()
+
+    with casstore.open(path, contract=Contract(encrypt=["a"]), key=KEY) as store:
+        asyncio.run(main())
+        assert store.run("r").restore() == {"a": list(range(30))}
+
+
 def test_if_step(location):
     with casstore.open(location) as store, casstore.open(location) as other:
         run = store.run("r")

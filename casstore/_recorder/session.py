@@ -102,6 +102,7 @@ class Session:
         if self.replay_only or self.pid != os.getpid() or not was_open:
             return
         try:
+            self.engine.run_threads.wait(self.key)  # for the steps of cancelled tasks
             if error is None or not is_failure(error):
                 with self.lock:
                     verdicts = self._with_pending(self.failures.built_on_by_all())
