@@ -1,11 +1,12 @@
 """From what a caller saves or updates to the writes that store it as a step."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 from ._engine import Engine
-from ._errors import InvalidInput, Outdated, Unserializable
+from ._errors import InvalidInput, NotFound, Outdated, Unserializable
 from ._format import positions
+from ._format.heads import Head
 from ._guard import Guard
 from ._limits import check_name
 from ._log.operations import Draft, Expect, Write
@@ -15,10 +16,13 @@ from ._values.tree import read_tree
 
 Label = str | Secret[str] | None
 
+_RACED = "another step got in first"
+
 
 class Update(NamedTuple):
     draft: Draft
-    # New items for lists that the contract must see whole, such as one that it seals.
+    # The lists that the contract must see whole, such as one that it seals. Their new items are in
+    # the draft, or else here if the rules depend on indexes, which are not known yet.
     items: Mapping[str, list[Any]]
 
 
@@ -43,8 +47,12 @@ def update_draft(
         twice = next(name for name in named if named.count(name) > 1)
         raise InvalidInput(f"{twice!r} is in more than one of fields, append and remove")
     lists = {name: list(items) for name, items in append.items()}
-    added = guard.draft(lists, {}, is_step=True)
-    whole = {name: items for name, items in lists.items() if not guard.can_extend(name)}
+    whole = {
+        name: items if guard.has_rules_by_index(name) else []
+        for name, items in lists.items()
+        if type(name) is str and not guard.can_extend(name)  # the draft refuses any other name
+    }
+    added = guard.draft({n: [] if whole.get(n) else lists[n] for n in lists}, {}, is_step=True)
     appended = {name: bytes(data) for name, data in added.values.items()}
     draft = _joined(draft, added._replace(values={}))
     draft = draft._replace(merge=True, appended=appended, removed=removed)
@@ -56,25 +64,40 @@ def with_whole_lists(
 ) -> Write:
     """Its step gets the stored lists with `items` added, and is refused if it is not the next."""
     engine.log.wait_for_queued(write.key)
-    view = engine.log.view(write.key)
-    head, lists, known = view.find_head(), dict(items), set[str]()
-    if head and head.steps:
-        manifest = view.step(-1)
-        head = view.head._replace(latest=manifest.position)
-        known = set(manifest.names)
-        for name, data in view.load(manifest, items.keys() & known).items():
-            guard.check(head, manifest, name, data)
-            stored = read_tree(data, guard.unseal)
-            if type(stored) is not list:
-                raise InvalidInput(f"cannot append to {name!r}: it is not a list")
-            lists[name] = stored + items[name]
+    head, known, stored = _latest_lists(engine, guard, write.key, items.keys())
     *earlier, step = write.drafts
+    lists, filtered = {}, {}
+    for name, unfiltered in items.items():
+        start = stored.get(name, []) + guard.filtered_items(name, step.appended[name])
+        lists[name], filtered[name] = start + unfiltered, len(start)
     extended = {name: step.appended[name] for name in step.appended.keys() & known - lists.keys()}
     made = {name: data for name, data in step.appended.items() if name not in extended}
     step = step._replace(values={**step.values, **made}, appended=extended)  # in the order given
-    step = _joined(step, guard.draft(lists, {}, is_step=True))
-    is_next = Expect({"latest": head.latest if head else 0}, Raced, "another step got in first")
+    step = _joined(step, guard.draft(lists, {}, is_step=True, filtered=filtered))
+    # The id counts too: a run that was deleted and made again has the same step numbers.
+    latest = {"latest": head.latest, "parent": head.parent} if head else {"latest": 0}
+    is_next = Expect(latest, Raced, _RACED)
     return write._replace(drafts=[*earlier, step], expect=[*write.expect, is_next])
+
+
+def _latest_lists(
+    engine: Engine, guard: Guard, key: bytes, names: Set[str]
+) -> tuple[Head | None, set[str], dict[str, list[Any]]]:
+    """The head, the names of the latest step's fields, and those of its lists that are wanted."""
+    view = engine.log.view(key)
+    head = view.find_head()
+    if not (head and head.steps):
+        return head, set(), {}
+    try:
+        manifest = view.step(-1)
+        values = view.load(manifest, names & set(manifest.names))
+    except NotFound:
+        if view.find_head() == head:
+            raise
+        raise Raced(_RACED) from None
+    for name, data in values.items():
+        guard.check(view.head, manifest, name, data)
+    return head, set(manifest.names), {n: guard.filtered_items(n, v) for n, v in values.items()}
 
 
 class Raced(Outdated):

@@ -1,8 +1,11 @@
 """Steps that are stored by what changed."""
 
 import asyncio
+import os
 import random
+import sys
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +14,7 @@ from hypothesis import strategies as st
 
 import casstore
 from casstore import Contract, Secret
-from tests.support.crashing import die, killed
+from tests.support.crashing import FORK, die, killed
 from tests.support.internals import decoded_bytes, set_limits
 
 KEY = bytes(32)
@@ -116,6 +119,165 @@ def test_appended_items_pass_the_contract(path):
         with pytest.raises(casstore.ContractViolation, match=r"gone\.0"):
             run.update(append={"gone": [1]})
         assert b"canary" not in decoded_bytes(store)
+
+
+@pytest.mark.parametrize(
+    ("rules", "items"),
+    [
+        ({"drop": ["a.0.0"]}, [[1, 2, 3]] * 3),
+        ({"encrypt": ["a"], "drop": ["a.*.parts.0"]}, [{"parts": [1, 2, Secret("canary")]}] * 3),
+        ({"encrypt": ["a"], "drop": ["a.1.0", "a.*.2"]}, [[1, 2, 3, "canary"]] * 3),
+        ({"encrypt": ["a"], "drop": ["**.handle"]}, [{"handle": object(), "n": "canary"}] * 2),
+        ({"encrypt": ["a.1"]}, [Secret("canary"), "canary", Secret("canary"), 3]),
+        ({"allow": ["a.0.x", "a.1.y"]}, [{"x": 1}, {"y": 2}]),
+    ],
+)
+def test_each_appended_item_passes_the_contract_once_and_at_its_own_index(rules, items, path):
+    with casstore.open(path, contract=Contract(**rules), key=KEY) as store:
+        store.run("saved").save({"a": items})
+        for new in items:
+            store.run("updated").update(append={"a": [new]})
+        assert store.run("updated").restore() == store.run("saved").restore()
+        assert b"canary" not in decoded_bytes(store)
+
+
+def before_next_call(backend, method, action, monkeypatch):
+    real = getattr(backend, method)
+
+    def call(*arguments):
+        monkeypatch.setattr(backend, method, real)
+        action()
+        return real(*arguments)
+
+    monkeypatch.setattr(backend, method, call)
+
+
+@pytest.mark.parametrize("contract", [None, Contract(encrypt=["a"])], ids=["clear", "sealed"])
+@pytest.mark.parametrize("moment", ["chunks", "commit"])
+@pytest.mark.parametrize("change", ["replaced", "deleted", "made again"])
+def test_an_append_builds_on_the_run_as_it_is_at_the_commit(
+    change, moment, contract, path, backend, monkeypatch
+):
+    def interfere():
+        if change != "replaced":
+            other.delete("r")
+        if change != "deleted":
+            other.run("r").save({"a": ["new"]})
+        other.gc(keep_last=1)
+
+    with (
+        casstore.open(path, contract=contract, key=KEY) as other,
+        casstore.open(backend, contract=contract, key=KEY) as store,
+    ):
+        other.run("r").save({"a": [item(40_000)]})
+        store.run("warm").save({})
+        before_next_call(backend, moment, interfere, monkeypatch)
+        store.run("r").update(append={"a": ["x"]})
+        assert store.run("r").restore() == {"a": ["x"] if change == "deleted" else ["new", "x"]}
+
+
+def test_a_logged_call_does_not_let_an_update_keep_fields_from_before_the_contract(path):
+    with casstore.open(path) as store:
+        store.run("r").save({"password": "canary"})
+    with (
+        casstore.open(path, contract=Contract(drop=["password"])) as store,
+        store.record("r") as run,
+    ):
+        run.call("f", lambda: 1)
+        with pytest.raises(casstore.ContractViolation, match="save the whole state once"):
+            run.update({"n": 1})
+        run.save(run.restore())
+        run.update({"n": 1})
+        assert run.restore() == {"n": 1}
+
+
+def append_and_exit(run, number):
+    run.update(append={"a": [number]})
+    os._exit(0)  # without waiting for the parent's pool
+
+
+def test_a_child_that_is_forked_among_saving_threads_can_append_to_a_sealed_list(path):
+    def save(name):
+        while not is_done.is_set():
+            store.run(name).save({})
+
+    is_done, interval = threading.Event(), sys.getswitchinterval()
+    contract = Contract(encrypt=["a"])
+    with casstore.open(path, contract=contract, key=KEY) as store, ThreadPoolExecutor(6) as pool:
+        run = store.run("r")
+        run.update(append={"a": []})
+        pool.map(save, "abcdef")
+        sys.setswitchinterval(1e-5)  # so that a thread often pauses while it holds a lock
+        try:
+            for number in range(40):
+                child = FORK.Process(target=append_and_exit, args=(run, number))
+                child.start()
+                child.join(20)
+                child.kill()
+                assert child.exitcode == 0
+        finally:
+            sys.setswitchinterval(interval)
+            is_done.set()
+        assert run.restore() == {"a": list(range(40))}
+
+
+def test_async_appends_to_a_sealed_list_keep_their_order_off_the_loop(path, backend, monkeypatch):
+    async def main():
+        def commit(*arguments):
+            committers.add(threading.get_ident())
+            is_submitted.wait(10)
+            real(*arguments)
+
+        real, is_submitted = backend.commit, threading.Event()
+        monkeypatch.setattr(backend, "commit", commit)
+        before_next_call(backend, "commit", lambda: other.run("r").update({"n": 1}), monkeypatch)
+        steps = [run.aupdate(append={"a": [n]}) for n in range(5)]
+        tasks = list(map(asyncio.ensure_future, [*steps, run.aupdate(label="async")]))
+        await asyncio.sleep(0)
+        tasks[2].cancel()
+        on_the_loop = threading.get_ident() in committers
+        is_submitted.set()
+        run.update(label="sync")
+        await asyncio.wait(tasks)
+        return on_the_loop
+
+    contract, committers = Contract(encrypt=["a"]), set()
+    with (
+        casstore.open(path, contract=contract, key=KEY) as other,
+        casstore.open(backend, contract=contract, key=KEY) as store,
+    ):
+        run = store.run("r")
+        run.save({})
+        assert not asyncio.run(main())
+        assert run.restore() == {"n": 1, "a": list(range(5))}
+        assert [step.label for step in run.history()][-2:] == ["async", "sync"]
+
+
+@pytest.mark.parametrize("contract", [None, Contract(encrypt=["a"])], ids=["clear", "sealed"])
+def test_cancelled_appends_are_stored_before_the_store_closes(contract, path):
+    async def main(run):
+        tasks = [asyncio.ensure_future(run.aupdate(append={"a": [n]})) for n in range(30)]
+        await asyncio.sleep(0)
+        for task in tasks:
+            task.cancel()
+
+    with casstore.open(path, contract=contract, key=KEY) as store:
+        asyncio.run(main(store.run("r")))
+    with casstore.open(path, key=KEY) as store:
+        assert store.run("r").restore() == {"a": list(range(30))}
+
+
+def test_cancelled_appends_are_stored_before_their_recording_ends(path):
+    async def main():
+        async with store.record("r") as run:
+            tasks = [asyncio.ensure_future(run.aupdate(append={"a": [n]})) for n in range(30)]
+            await asyncio.sleep(0)
+            for task in tasks:
+                task.cancel()
+
+    with casstore.open(path, contract=Contract(encrypt=["a"]), key=KEY) as store:
+        asyncio.run(main())
+        assert store.run("r").restore() == {"a": list(range(30))}
 
 
 def test_if_step(location):
