@@ -1,6 +1,7 @@
 """Reads of a run's steps that go beyond decoding one: its history, and diffs."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from ._engine import Engine
@@ -12,7 +13,7 @@ from ._values.decode import decode
 from ._values.diff import ABSENT, differences
 from ._values.encode import encode_in_memory
 from ._values.plain import MASK, to_plain
-from ._values.tree import Path, Unseal, read_tree
+from ._values.tree import Path, Unseal, is_sealed, read_tree
 
 _MASKED = encode_in_memory(MASK)
 
@@ -72,7 +73,16 @@ def step_differences(
     )
     with parsing("a stored value"):
         for name in before | after:
-            yield from differences(before.get(name, ABSENT), after.get(name, ABSENT), (name,))
+            found = differences(before.get(name, ABSENT), after.get(name, ABSENT), (name,))
+            yield from (each for each in found if not _seal_the_same(engine, *each[1:]))
+
+
+def _seal_the_same(engine: Engine, old: Any, new: Any) -> bool:
+    """One value has several sealed forms: under two keys, or as a text that grew or did not."""
+    if (unseal := engine.guard.unseal) and is_sealed(old) and is_sealed(new):
+        with suppress(MissingKey):
+            return unseal(old.payload) == unseal(new.payload)
+    return False
 
 
 def _names_outside(manifest: Manifest, lines: set[tuple[bytes, bytes, bytes]]) -> list[str]:

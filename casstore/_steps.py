@@ -1,7 +1,8 @@
 """From what a caller saves or updates to the writes that store it as a step."""
 
 from collections.abc import Iterable, Mapping, Set
-from typing import Any, NamedTuple
+from operator import index
+from typing import Any, NamedTuple, SupportsIndex
 
 from ._engine import Engine
 from ._errors import InvalidInput, NotFound, Outdated, Unserializable
@@ -104,11 +105,12 @@ class Raced(Outdated):
     """Another step was stored between the read of a list and the write of the longer one."""
 
 
-def expecting(step: object, run: str) -> Expect:
-    if isinstance(step, bool) or not isinstance(step, int) or not 0 <= step <= positions.MAX_STEP:
+def expecting(step: int, run: str) -> Expect:
+    is_int = isinstance(step, SupportsIndex) and not isinstance(step, bool)
+    if not (is_int and 0 <= index(step) <= positions.MAX_STEP):
         raise InvalidInput(f"if_step must be the number of a step, from 0 up, not {step!r}")
     message = f"step {step} is not the latest of run {run!r}; nothing was stored"
-    return Expect({"latest": positions.of_step(step)}, Outdated, message)
+    return Expect({"latest": positions.of_step(index(step))}, Outdated, message)
 
 
 def field_names(fields: Iterable[str], parameter: str) -> list[str]:

@@ -374,3 +374,13 @@ def test_a_guess_in_another_run_at_the_start_of_a_sealed_text_shows_nothing(tmp_
 
     known = "A known prompt. " * 500
     assert cost_of_secret("7") == cost_of_secret("8")
+
+
+def test_a_sealed_text_does_not_differ_from_itself_by_how_it_grew(path):
+    for lengths in ([3000, 4000, 5000], [5000]):
+        with casstore.open(path, contract=Contract(encrypt=["text"]), key=KEY) as store:
+            for length in lengths:
+                store.run("r").save({"text": "x" * length})
+    with casstore.open(path, key=KEY) as store:
+        assert store.run("r").diff(2, 3) == []
+        assert [change.path for change in store.run("r").diff(1, 3)] == ["text"]

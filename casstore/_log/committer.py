@@ -56,8 +56,9 @@ class Committer:
             if not self._may_write:
                 self._header.require("write")
                 self._may_write = True
-            for request, outcome in self._apply(requests, {}).items() if requests[1:] else ():
-                request.outcome = outcome
+            if len(requests) > 1:
+                for request, outcome in self._apply(requests, {}).items():
+                    request.outcome = outcome
         except Error as error:
             if isinstance(error, StorageError) or not self._may_write:
                 for request in requests:
