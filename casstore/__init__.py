@@ -20,6 +20,7 @@ from ._errors import (
     RunLocked,
     StorageError,
     Unserializable,
+    Waiting,
 )
 
 # A program loads only the parts that it uses, at their first use.
@@ -27,6 +28,7 @@ _MODULES = {
     name: module
     for module, names in {
         "._recorder.decorators": "effect idempotency_key restartable tool",
+        "._recorder.logged_call": "LoggedCall",
         "._recording": "Recording",
         "._reports": "Change CopyReport Damage GcReport RunInfo Snapshot Stats VerifyReport",
         "._run": "Run",
@@ -43,6 +45,7 @@ _MODULES = {
 if TYPE_CHECKING:
     from . import backends as backends
     from ._recorder.decorators import effect, idempotency_key, restartable, tool
+    from ._recorder.logged_call import LoggedCall
     from ._recording import Recording
     from ._reports import (
         Change,
@@ -91,6 +94,7 @@ __all__ = [
     "InvalidInput",
     "KeyProvider",
     "Keyring",
+    "LoggedCall",
     "MissingKey",
     "NotApplied",
     "NotFound",
@@ -108,6 +112,7 @@ __all__ = [
     "Store",
     "Unserializable",
     "VerifyReport",
+    "Waiting",
     "effect",
     "idempotency_key",
     "open",

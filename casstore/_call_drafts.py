@@ -1,9 +1,11 @@
 """Drafts for the recorder's entries, whose parts pass the contract at different moments."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ._format.header import NEWER_CALLS
+from ._errors import ContractViolation, MissingKey
+from ._format.header import NEWER_CALLS, STEERING
 from ._format.tags import Tag
 from ._guard import Guard
 from ._log.notes import Note
@@ -51,7 +53,20 @@ def call_draft(guard: Guard, note: Note, parts: Mapping[str, Part]) -> Draft:
     features = frozenset[str]().union(*(part.features for part in parts.values()))
     if "key" in values or "stream" in note or note.get("awaited"):
         features |= {NEWER_CALLS}
+    if "forgets" in note or note.get("type") == "question":
+        features |= {STEERING}
     return Draft(values, note, guard.contract._encoded, is_step=False, features=features)
+
+
+def failure_draft(guard: Guard, note: Note, values: Mapping[str, Any]) -> Draft:
+    """A message may quote anything that a contract hides, so only an allowlist lets it be clear."""
+    contract, values, parts = guard.contract, dict(values), {}
+    if contract._encoded and contract.allow is None and type(values.get("error")) is str:
+        values["error"] = Secret(values["error"])
+    for field, value in values.items():
+        with suppress(ContractViolation, MissingKey):  # the rest is still worth keeping
+            parts[field] = call_part(guard, note["call"], field, value)
+    return call_draft(guard, note, parts)
 
 
 def salt_draft(guard: Guard, salt: bytes) -> Draft:

@@ -62,8 +62,12 @@ class InDoubt(Error):
     """An effect began, and nothing says whether it was applied."""
 
 
+class Waiting(Error):
+    """A question has no answer yet. Start the job again once it has."""
+
+
 class EffectMismatch(Error):
-    """An effect's business id was used before with other arguments."""
+    """An effect's business id, or a question's name, was used before with other arguments."""
 
 
 class NotApplied(Error):
@@ -71,7 +75,7 @@ class NotApplied(Error):
 
 
 class ReplayMiss(Error):
-    """A replay-only run made a call that its log does not hold."""
+    """A replay needs a call that the log lacks, or a strict one departs from the log."""
 
 
 class ReplayWarning(UserWarning):

@@ -9,11 +9,15 @@ from typing import Any, ParamSpec, Self, TypeVar, cast, overload
 
 from ._engine import Engine
 from ._errors import InvalidInput
+from ._format import heads
 from ._recorder.context import Scope, current, under_way
 from ._recorder.decorators import spec_for_call
+from ._recorder.endings import status_after
 from ._recorder.misses import warn
+from ._recorder.mode import Mode
+from ._recorder.questions import question_spec
 from ._recorder.running import arecord, record
-from ._recorder.session import Session, is_failure
+from ._recorder.session import Session
 from ._recorder.spec import is_async
 from ._recorder.streams import cut_all, cut_dropped
 from ._run import Run
@@ -28,10 +32,10 @@ class Recording(Run):
     """A run whose calls are logged while its `with` block lasts. Get one from `Store.record`."""
 
     def __init__(
-        self, engine: Engine, name: str, sessions: dict[bytes, Session], *, replay_only: bool
+        self, engine: Engine, name: str, sessions: dict[bytes, Session], mode: Mode
     ) -> None:
         super().__init__(engine, name, sessions)
-        self._replay_only = replay_only
+        self._mode = mode
         self._session: Session | None = None
         self._outer: Scope | None = None
 
@@ -53,6 +57,17 @@ class Recording(Run):
         spec = spec_for_call(name, function)
         run = arecord if is_async(function) else record
         return cast(R, run(spec, self._scope(name), args, kwargs))
+
+    def ask(self, name: str, content: Any = None) -> Any:
+        """The answer to the question with this name. Until `answer` gives one, `Waiting` is raised.
+
+        An answer holds only for `content`: other content under this name raises `EffectMismatch`.
+        """
+        return record(question_spec(name), self._scope("ask"), (content,), {})
+
+    async def aask(self, name: str, content: Any = None) -> Any:
+        """Like `ask`, off the event loop."""
+        return await arecord(question_spec(name), self._scope("ask"), (content,), {})
 
     def map(self, function: Callable[[T], R], items: Iterable[T], *, workers: int = 8) -> list[R]:
         """Call `function` on each item, in threads that stay inside the recording.
@@ -98,11 +113,12 @@ class Recording(Run):
     def _new_session(self) -> Session:
         if self._session is not None and self._session.is_open:
             raise InvalidInput("this recording is already under way")
-        return Session(self._engine, self._name, replay_only=self._replay_only)
+        return Session(self._engine, self._name, self._mode)
 
     def _enter(self, session: Session) -> Self:
         self._session, self._outer = session, current.get()
-        if not self._replay_only:
+        self._guard = session.guard
+        if not session.replay_only:
             self._sessions[self._key] = session
         under_way[session] = threading.get_ident()
         current.set(Scope(session))
@@ -162,10 +178,15 @@ def _close(session: Session, error: BaseException | None) -> list[str]:
     except BaseException as failure:
         session.close(failure)
         raise
-    if is_failure(error):
-        session.close(error)
-        return []
     try:
-        return session.misses.at_end()
+        has_finished = status_after(error) == heads.FINISHED
+        if strict := session.strict:
+            if strict.miss and strict.miss is not error:  # the job caught it
+                raise strict.miss
+            if has_finished:
+                strict.check_complete(session.pending.replay.outermost, session.ledger.met)
+        return (
+            session.misses.at_end(expects_changes=session.mode.from_start) if has_finished else []
+        )
     finally:
         session.close(error)

@@ -42,9 +42,10 @@ class RunInfo:
     steps: int
     logical_bytes: int
     updated: datetime | None
-    # "running", "finished", "failed", "in doubt" or "damaged"; None if it was never recorded.
+    # "running", "finished", "failed", "waiting", "in doubt" or "damaged"; None if never recorded.
     status: str | None
     adapter: str | None
+    waiting_for: tuple[str, ...] = ()  # the names of its unanswered questions
 
 
 @dataclass(frozen=True, slots=True)

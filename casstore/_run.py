@@ -1,7 +1,8 @@
 """The public handle on one run."""
 
-from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _snapshots
@@ -20,12 +21,16 @@ from ._steps import (
     update_draft,
     with_whole_lists,
 )
+from ._values.diff import ABSENT
 from ._values.tree import path_text
 
 if TYPE_CHECKING:
+    from ._recorder.logged_call import LoggedCall
     from ._recorder.session import Boundary, Session
 
 Lists = Mapping[str, Sequence[Any]]
+
+_CALLS_PER_READ = 100
 
 
 class _Step(NamedTuple):
@@ -117,6 +122,37 @@ class Run:
         fork_run(self._engine, self._key, name, _snapshots.check_step(at))
         return fork
 
+    def calls(
+        self, *, name: str | None = None, status: str | None = None
+    ) -> Iterator["LoggedCall"]:
+        """The logged calls, oldest first, read as they are asked for."""
+        from ._recorder.logged_call import list_calls
+
+        return list_calls(self._engine, self._name, name, status)
+
+    def forget(self, *calls: "LoggedCall | str") -> list[str]:
+        """Have these calls run again, with the calls around them. Returns the ids of them all.
+
+        An effect is refused. A call that a snapshot reflects runs again only `from_start`.
+        """
+        from ._recorder import steering
+
+        return steering.forget(self._engine, self._name, self._holder(), calls)
+
+    def resolve(
+        self, effect: "LoggedCall | str", *, result: Any = ABSENT, applied: bool | None = None
+    ) -> str:
+        """Settle an effect in doubt: give its `result`, or `applied=False`. Returns its name."""
+        from ._recorder import steering
+
+        return steering.resolve(self._engine, self._name, self._holder(), effect, applied, result)
+
+    def answer(self, name: str, value: Any) -> None:
+        """Answer a question, once. Another process may be recording the run meanwhile."""
+        from ._recorder import steering
+
+        steering.answer(self._engine, self._name, self._holder(), name, value)
+
     def asave(
         self, state: Mapping[str, Any], *, label: Label = None
     ) -> Coroutine[Any, Any, Snapshot]:
@@ -154,6 +190,37 @@ class Run:
         from asyncio import to_thread
 
         return await to_thread(self.restore, step, fields=fields)
+
+    async def acalls(
+        self, *, name: str | None = None, status: str | None = None
+    ) -> AsyncIterator["LoggedCall"]:
+        """Like `calls`, off the event loop."""
+        from asyncio import to_thread
+
+        calls = self.calls(name=name, status=status)
+        while batch := await to_thread(list, islice(calls, _CALLS_PER_READ)):
+            for call in batch:
+                yield call
+
+    async def aforget(self, *calls: "LoggedCall | str") -> list[str]:
+        """Like `forget`, off the event loop."""
+        from asyncio import to_thread
+
+        return await to_thread(self.forget, *calls)
+
+    async def aresolve(
+        self, effect: "LoggedCall | str", *, result: Any = ABSENT, applied: bool | None = None
+    ) -> str:
+        """Like `resolve`, off the event loop."""
+        from asyncio import to_thread
+
+        return await to_thread(self.resolve, effect, result=result, applied=applied)
+
+    async def aanswer(self, name: str, value: Any) -> None:
+        """Like `answer`, off the event loop."""
+        from asyncio import to_thread
+
+        await to_thread(self.answer, name, value)
 
     def _holder(self) -> "Session | None":
         """The recording of this run, if one is under way through this store."""

@@ -65,8 +65,8 @@ def with_whole_lists(
 ) -> Write:
     """Its step gets the stored lists with `items` added, and is refused if it is not the next."""
     engine.log.wait_for_queued(write.key)
-    head, known, stored = _latest_lists(engine, guard, write.key, items.keys())
     *earlier, step = write.drafts
+    head, known, stored = _latest_lists(engine, guard, write.key, items.keys(), step.after)
     lists, filtered = {}, {}
     for name, unfiltered in items.items():
         start = stored.get(name, []) + guard.filtered_items(name, step.appended[name])
@@ -82,12 +82,12 @@ def with_whole_lists(
 
 
 def _latest_lists(
-    engine: Engine, guard: Guard, key: bytes, names: Set[str]
+    engine: Engine, guard: Guard, key: bytes, names: Set[str], after: int
 ) -> tuple[Head | None, set[str], dict[str, list[Any]]]:
     """The head, the names of the latest step's fields, and those of its lists that are wanted."""
     view = engine.log.view(key)
     head = view.find_head()
-    if not (head and head.steps):
+    if not head or head.latest <= after:
         return head, set(), {}
     try:
         manifest = view.step(-1)

@@ -50,14 +50,30 @@ class Store:
     def run(self, name: str) -> Run:
         return Run(self._engine, name, self._sessions)
 
-    def record(self, name: str, *, replay_only: bool = False) -> "Recording":
+    def record(
+        self, name: str, *, replay_only: bool = False, from_start: bool = False
+    ) -> "Recording":
         """Start or resume a run, for use with `with` or `async with`. It has one holder at a time.
 
-        With `replay_only`, no function is really called and nothing is written.
+        With `replay_only`, no function is really called and nothing is written. With `from_start`,
+        `resume` returns its default, and the whole log replays.
         """
+        from ._recorder.mode import Mode
         from ._recording import Recording
 
-        return Recording(self._engine, name, self._sessions, replay_only=replay_only)
+        return Recording(self._engine, name, self._sessions, Mode(replay_only, from_start))
+
+    def replay(self, name: str, *, states: bool = True) -> "Recording":
+        """Replay a run from its start, for a test. Nothing is really called or written.
+
+        `ReplayMiss` is raised for a call that the log lacks, a logged call that is never made and,
+        unless `states` is false, a saved state that differs from the recorded one.
+        """
+        from ._recorder.mode import Mode
+        from ._recording import Recording
+
+        mode = Mode(replay_only=True, from_start=True, is_strict=True, checks_states=states)
+        return Recording(self._engine, name, self._sessions, mode)
 
     def runs(self, prefix: str = "") -> Iterator[RunInfo]:
         """The runs whose names start with `prefix`, in order of name."""

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.fresh import python, run_python
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -23,6 +25,26 @@ def test_examples_run(page, tmp_path, request):
     if "DATABASE_URL" in script.read_text():
         environment["DATABASE_URL"] = request.getfixturevalue("postgres_server").new_url()
     subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, check=True, timeout=120)
+
+
+def test_the_recipe_for_a_fixture_passes_and_catches_a_change(tmp_path):
+    page = ROOT / "docs" / "steering.md"
+    agent, _, recording = examples(page)[0].partition("store = ")
+    [test] = re.findall(r"^```py\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    [export] = re.findall(r"^casstore export .*", page.read_text(), re.MULTILINE)
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests" / "test_agent.py").write_text(test)
+    python(f"{agent}store = {recording}", tmp_path)
+    run_python("-m", *export.split(), cwd=tmp_path)
+
+    def outcome(source):
+        (tmp_path / "agent.py").write_text(source)
+        command = [sys.executable, "-B", "-m", "pytest", "tests"]
+        environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True).stdout
+
+    assert b"1 passed" in outcome(agent.replace("len(doc.split())", "1 / 0"))
+    assert b"ReplayMiss" in outcome(agent.replace("one two", "one"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -7,7 +7,7 @@ import typer
 
 from . import exits
 from .output import say
-from .verbs import audit, demo, keys, log, runs, steps, transfer, upkeep
+from .verbs import audit, demo, keys, log, runs, steering, steps, transfer, upkeep
 
 # typer does not export this class, and takes it from click or from its own copy by version.
 _ParseError: Any = typer.BadParameter.__base__
@@ -16,7 +16,8 @@ _PANELS: dict[str, list[Any]] = {
     "Try it": [demo.demo],
     "JSON in and out": [steps.save, steps.restore],
     "Look": [runs.runs, log.log, steps.show, steps.diff, runs.stats],
-    "Change runs": [runs.fork, runs.rm, runs.resolve],
+    "Change runs": [runs.fork, runs.rm],
+    "Steer": [steering.answer, steering.forget, steering.resolve],
     "Maintain": [upkeep.gc, upkeep.verify, transfer.copy, transfer.export, transfer.import_],
     "Secrets": [audit.audit],
 }

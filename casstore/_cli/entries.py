@@ -1,67 +1,117 @@
 """The entries of a run's log as plain data. Their keys are those of `log --json`."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from .._engine import Engine
+from .._format.framing import parsing
 from .._format.heads import SNAPSHOTS
 from .._kinds import kind_named
 from .._log.segment import Manifest
-from .._log.view import View
-from .._recorder.timeline import CallLine, StepLine, step_line, timeline
+from .._recorder.endings import last_failure
+from .._recorder.entries import OK, QUESTION
+from .._recorder.ledger import Effect
+from .._recorder.timeline import Line, Timeline
 from .._reports import moment
 from .._snapshots import unsealer
+from .._values.encode import encode_in_memory
 from .._values.plain import to_plain
-from .._values.tree import read_tree
+from .._values.tree import Encoded, read_tree
+from .outline import brief
 
 Entry = dict[str, Any]
 
-
-def log_entries(engine: Engine, key: bytes, *, reveal: bool) -> Iterator[Entry]:
-    view = engine.log.view(key)
-    head = view.read_head()
-    if head.kind == SNAPSHOTS:
-        lines = timeline(engine, key, reveal=reveal)
-        return (_step(line) if isinstance(line, StepLine) else _call(line) for line in lines)
-    # No later record of an adapter's changes an earlier entry, so these stream.
-    return (
-        _checkpoint(found) if found.is_step else _writes(engine, view, found, reveal)
-        for found in view.scan(0, head.last)
-    )
+_SHORT_LENGTH = 200
 
 
-def _step(line: StepLine) -> Entry:
-    return {
-        "type": "step",
-        "time": line.time,
-        "step": line.step,
-        "id": line.id,
-        "logical_bytes": line.size,
-        "label": line.label,
-        "safe": line.safe,
-    }
+class Entries:
+    def __init__(self, engine: Engine, timeline: Timeline, *, reveal: bool) -> None:
+        self._engine = engine
+        self._view = timeline.view
+        self._kind = timeline.head.kind
+        self._unseal = unsealer(engine, reveal)
+
+    def of(self, line: Line) -> Entry:
+        record = line.record
+        with parsing("a record's note"):
+            if self._kind == SNAPSHOTS:
+                return self._step(record) if record.is_step else self._call(line)
+            entry = self._step(record) if record.is_step else self._writes(record)
+        return entry | {"checkpoint_id": record.note.get("key"), "lane": record.note.get("lane")}
+
+    def failure(self) -> list[Entry]:
+        """The exception that ended the last recording, and then its causes."""
+        return [
+            {
+                "type": _class_name(record.note["failure"]),
+                "message": (values := self._values(record, "error", "traceback"))["error"],
+                "traceback": values["traceback"],
+            }
+            for record in last_failure(self._view)
+        ]
+
+    def _step(self, step: Manifest) -> Entry:
+        return {
+            "type": "step",
+            "time": moment(step.time),
+            "step": step.step,
+            "id": step.id.hex(),
+            "logical_bytes": step.size,
+            "label": self._plain(encode_in_memory(step.note.get("label"))),
+            "safe": not step.note.get("unsafe"),
+        }
+
+    def _call(self, line: Line) -> Entry:
+        note, values = line.record.note, self._values(line.record, "args", "result", "error")
+        if note["type"] == QUESTION and line.status == OK:
+            question = Effect.read(self._engine, note["effect"])
+            values["result"] = question and self._plain(question.values["result"])
+        return {
+            "type": str(note["type"]),
+            "time": moment(line.record.time),
+            "name": str(note["call"]),
+            "status": line.status,
+            "seconds": note["took"] / 1e6 if "took" in note else None,
+            "depth": line.depth,
+            "args": values["args"],
+            "error": _class_name(note["raised"][0]) if "raised" in note else None,
+            "id": line.id,
+            "result": values["result"],
+            "error_details": values["error"],
+        }
+
+    def _writes(self, record: Manifest) -> Entry:
+        """What a LangGraph task added to a checkpoint. It can write to a channel several times."""
+        kind, note = kind_named(self._kind), record.note
+        writes = [
+            {"channel": kind.shown_name(note, name), "value": self._plain(data)}
+            for name, data in self._view.load(record).items()
+        ]
+        task = str(note.get("path", ""))
+        return {"type": "writes", "time": moment(record.time), "task": task, "writes": writes}
+
+    def _values(self, record: Manifest, *names: str) -> dict[str, Any]:
+        """None for a field that it lacks."""
+        stored = self._view.load(record, [name for name in names if name in record.names])
+        return dict.fromkeys(names) | {name: self._plain(data) for name, data in stored.items()}
+
+    def _plain(self, data: Encoded) -> Any:
+        return to_plain(read_tree(data, self._unseal))
 
 
-def _call(line: CallLine) -> Entry:
-    keys = "type", "time", "name", "status", "seconds", "depth", "args", "error"
-    return {key: getattr(line, key) for key in keys}
+def shortened(entry: Entry) -> Entry:
+    """Each long argument, result or written value becomes the start of its JSON text."""
+    short: Entry = {key: _short(entry[key]) for key in ("result", "error_details") if key in entry}
+    if type(args := entry.get("args")) is dict:
+        short["args"] = {name: _short(value) for name, value in args.items()}
+    if "writes" in entry:
+        short["writes"] = [write | {"value": _short(write["value"])} for write in entry["writes"]]
+    return entry | short
 
 
-def _checkpoint(manifest: Manifest) -> Entry:
-    return _step(step_line(manifest, None)) | _belonging(manifest)
+def _short(value: Any) -> Any:
+    is_short = len(brief(value, _SHORT_LENGTH + 1)) <= _SHORT_LENGTH
+    return value if is_short else brief(value, _SHORT_LENGTH)
 
 
-def _writes(engine: Engine, view: View, manifest: Manifest, reveal: bool) -> Entry:
-    """What a LangGraph task added to a checkpoint. It can write to one channel several times."""
-    kind = kind_named(view.head.kind)
-    note, unseal = manifest.note, unsealer(engine, reveal)
-    writes = [
-        {"channel": kind.shown_name(note, name), "value": to_plain(read_tree(data, unseal))}
-        for name, data in view.load(manifest).items()
-    ]
-    entry = {"type": "writes", "time": moment(manifest.time), "task": str(note.get("path", ""))}
-    return entry | _belonging(manifest) | {"writes": writes}
-
-
-def _belonging(manifest: Manifest) -> Entry:
-    return {"checkpoint_id": manifest.note.get("key"), "lane": manifest.note.get("lane")}
+def _class_name(qualified: str) -> str:
+    return qualified.rpartition(":")[2]

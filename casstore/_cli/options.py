@@ -1,6 +1,7 @@
 """The arguments that several verbs share, and the store that they name."""
 
 import os
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -9,6 +10,7 @@ from .. import _store
 from .._errors import NotFound
 from .._secrets.contract import Contract
 from .._secrets.keys import Keyring
+from .exits import UsageError
 
 DEFAULT_STORE = ".casstore"
 
@@ -61,6 +63,11 @@ ChosenRuns = Annotated[
     list[str] | None,
     typer.Option("--run", metavar="NAME", callback=as_texts, help="Only this run. Repeatable."),
 ]
+
+
+def check_choice(option: str, given: str | None, choices: Sequence[str]) -> None:
+    if given is not None and given not in choices:
+        raise UsageError(f"{option} must be one of {', '.join(choices)}; not {given!r}")
 
 
 def store_location(given: str | None) -> str:

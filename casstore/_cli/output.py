@@ -3,10 +3,12 @@
 import dataclasses
 import json
 import os
+import shutil
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain, islice
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from rich.cells import cell_len
@@ -17,13 +19,16 @@ from .text import printable
 Span = str | tuple[str, str]  # text, or text and its style
 
 _ROWS_MEASURED = 500  # at a time, so that a long table starts to print at once
+_SPOOLED_BYTES = 8 << 20
 _MAX_COLUMN = 48  # a longer cell pushes out its own row only
 _STATUS_STYLES = {
     "ok": "green",
     "finished": "green",
     "running": "cyan",
     "in doubt": "bold yellow",
+    "waiting": "bold yellow",
     "interrupted": "yellow",
+    "forgotten": "dim",
     "error": "red",
     "failed": "red",
     "damaged": "bold red",
@@ -73,20 +78,28 @@ def say_json(value: Any) -> None:
     print(_dumps(value))
 
 
-def say_json_list(items: Iterable[Any], end: str = "\n") -> None:
+def say_json_list(items: Iterable[Any]) -> None:
     """One array, written as its items arrive."""
-    separator = ""
-    sys.stdout.write("[")
-    for item in items:
-        sys.stdout.write(separator + _dumps(item))
-        separator = ",\n "
-    sys.stdout.write("]" + end)
+    sys.stdout.writelines(_array(items))
+    print()
 
 
 def say_json_object(members: dict[str, Any], name: str, items: Iterable[Any]) -> None:
-    """`members`, and then an array called `name`, written as its items arrive."""
-    sys.stdout.write(_dumps(members | {name: []}).removesuffix("[]}"))
-    say_json_list(items, end="}\n")
+    """`members`, and then an array called `name`. Nothing is printed if an item fails."""
+    with SpooledTemporaryFile(_SPOOLED_BYTES, "w+") as spool:
+        for piece in _array(items):
+            spool.write(piece)
+        spool.seek(0)
+        sys.stdout.write(_dumps(members | {name: []}).removesuffix("[]}"))
+        shutil.copyfileobj(spool, sys.stdout)
+    print("}")
+
+
+def _array(items: Iterable[Any]) -> Iterator[str]:
+    yield "["
+    for number, item in enumerate(items):
+        yield (",\n " if number else "") + _dumps(item)
+    yield "]"
 
 
 def fields_of(report: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from .header import check_features
 # Key spaces. Only runs are visible to users; the others are runs that casstore keeps for itself.
 RUNS = b"r"
 ALIASES = b"a"  # an outside id, pointing at the run that holds its step
-EFFECTS = b"e"  # the effects of a family: a run and its forks
+EFFECTS = b"e"  # the effects and questions of a family: a run and its forks
 MEMBERS = b"m"  # the runs of a family, which keep its effects alive
 
 # What writes a run.
@@ -25,6 +25,8 @@ AGENT_FRAMEWORK = "agent-framework"
 RUNNING, FINISHED, FAILED = "running", "finished", "failed"
 # How an effect stands. ENCLOSED: it finished inside a restartable that has not.
 BEGUN, ENCLOSED, APPLIED, NOT_APPLIED = "begun", "enclosed", "applied", "not applied"
+# How a question stands. A recording that an unanswered one ended is WAITING too.
+WAITING, ANSWERED = "waiting", "answered"
 
 FAMILY_BYTES = 16
 _KEY_NAME_BYTES = 200  # with its family in front, a key stays under LMDB's 511 bytes
@@ -49,7 +51,7 @@ class Head(NamedTuple):
     boundary: int = 0  # the position of the last step that is safe to resume from
     attempt: int = 0  # counts the holders; a holder writes only while this is its own number
     status: str = ""
-    doubts: tuple[bytes, ...] = ()  # keys of the effects that this run has left open
+    doubts: tuple[bytes, ...] = ()  # keys of the effects and questions that it has left open
     features: tuple[str, ...] = ()  # those of the store's header that this run uses
 
 

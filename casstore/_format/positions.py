@@ -3,6 +3,8 @@
 Positions only grow and are never reassigned, whatever gc drops. Zero means "no record".
 """
 
+import re
+
 END = (1 << 63) - 1
 _ENTRY_BITS = 32
 MAX_STEP = (END >> _ENTRY_BITS) - 1
@@ -28,6 +30,16 @@ def shortened(distance: int) -> int:
 
 def lengthened(distance: int) -> int:
     return -distance << _ENTRY_BITS if distance < 0 else distance
+
+
+def entry_id(position: int) -> str:
+    """What users call a log entry: how many steps came before it, then its count since the last."""
+    return "{}.{}".format(*divmod(position, 1 << _ENTRY_BITS))
+
+
+def of_entry_id(text: str) -> int | None:
+    found = re.fullmatch(r"([0-9]{1,9})\.([1-9][0-9]{0,8})", text)
+    return int(found[1]) << _ENTRY_BITS | int(found[2]) if found else None
 
 
 def describe(position: int) -> str:

@@ -38,6 +38,7 @@ class Snapshots(Kind):
             and (
                 item.position >= oldest
                 or item.note.get("early")
+                or item.note.get("type") == "question"
                 or any(low <= item.position <= high for low, high in ranges)
             )
         }

@@ -187,6 +187,9 @@ class Committer:
     ) -> tuple[Head, Written]:
         if draft.contract != head.contract:
             head = under_contract_of(draft, head)
+        if draft.merge and 0 < head.latest <= draft.after:
+            values = {**draft.values, **draft.appended}
+            draft = draft._replace(values=values, merge=False, appended={}, removed=())
         if draft.merge:
             check_can_merge(head)
         if not draft.features.issubset(head.features):

@@ -13,6 +13,7 @@ A step saved by a recording also says how it relates to the log:
     unsafe  it is no boundary to resume from
     since   the position of the last record when the state was captured
     open    ranges of earlier positions whose calls the state does not reflect yet
+    start   the attempt that saved it, if that went through the run again from its start
 
 The recorder's entries are described in `_recorder/entries.py`.
 """

@@ -24,6 +24,7 @@ class Draft(NamedTuple):
     appended: Mapping[str, bytes] = MappingProxyType({})  # encoded lists that extend these fields
     removed: Collection[str] = ()
     time: int | None = None  # now, unless it is imported
+    after: int = 0  # a merge builds on no step up to this position
 
 
 class Expect(NamedTuple):

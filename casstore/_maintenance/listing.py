@@ -11,6 +11,7 @@ from .._log.view import stored_heads
 from .._reports import RunInfo, Stats, moment
 
 IN_DOUBT, DAMAGED = "in doubt", "damaged"
+RUN_STATUSES = (heads.RUNNING, heads.FINISHED, heads.FAILED, heads.WAITING, IN_DOUBT, DAMAGED)
 
 
 def list_runs(engine: Engine, prefix: str = "") -> Iterator[RunInfo]:
@@ -18,13 +19,13 @@ def list_runs(engine: Engine, prefix: str = "") -> Iterator[RunInfo]:
         try:
             head = decode_head(key, stored)
             updated, status = moment(head.updated), run_status(engine, key, head)
+            questions = waiting_for(engine, head)
         except Corrupt:
             yield RunInfo(name_in_key(key), 0, 0, None, DAMAGED, None)
             continue
         if head.name.startswith(prefix):  # a key holds only the start of a long name
-            yield RunInfo(
-                head.name, head.steps, head.logical_bytes, updated, status, head.kind or None
-            )
+            sizes = head.steps, head.logical_bytes
+            yield RunInfo(head.name, *sizes, updated, status, head.kind or None, questions)
 
 
 def run_status(engine: Engine, key: bytes, head: Head) -> str | None:
@@ -37,8 +38,22 @@ def run_status(engine: Engine, key: bytes, head: Head) -> str | None:
 
 def open_doubts(engine: Engine, head: Head) -> list[bytes]:
     """Those of a run's doubts that nothing has settled since, through a fork for instance."""
-    effects = ((key, engine.log.view(key).find_head()) for key in head.doubts)
-    return [k for k, effect in effects if effect and effect.status in (heads.BEGUN, heads.ENCLOSED)]
+    return list(_left_open(engine, head, heads.BEGUN, heads.ENCLOSED))
+
+
+def waiting_for(engine: Engine, head: Head) -> tuple[str, ...]:
+    """The names of its unanswered questions."""
+    return tuple(question.name for question in _left_open(engine, head, heads.WAITING).values())
+
+
+def has_open_questions(engine: Engine, head: Head) -> bool:
+    """An answer that the job has not come back for counts too."""
+    return bool(_left_open(engine, head, heads.WAITING, heads.ANSWERED))
+
+
+def _left_open(engine: Engine, head: Head, *statuses: str) -> dict[bytes, Head]:
+    found = ((key, engine.log.view(key).find_head()) for key in head.doubts)
+    return {key: own for key, own in found if own and own.status in statuses}
 
 
 def stats(engine: Engine) -> Stats:

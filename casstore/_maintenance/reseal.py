@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._call_drafts import call_draft, call_part, key_part, salt_draft, stored_key
+from .._call_drafts import call_draft, call_part, failure_draft, key_part, salt_draft, stored_key
 from .._errors import MissingKey
 from .._format import heads, positions
 from .._format.chunks import TIGHT_LEVEL
@@ -66,6 +66,8 @@ def _redraft(
     if view.key == heads.effect_key(heads.family_in_key(view.key), b""):
         salt = decode(values["salt"], source.unseal or no_key)
         return salt_draft(target, salt.get_secret_value() if isinstance(salt, Secret) else salt)
+    if "failure" in note:
+        return failure_draft(target, note, {name: tree(data) for name, data in values.items()})
     if "call" in note:
         call, key = note["call"], values.pop("key", None)
         parts = {name: call_part(target, call, name, tree(data)) for name, data in values.items()}

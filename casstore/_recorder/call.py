@@ -67,12 +67,18 @@ class Call:
     # NotApplied errors that are about a call inside this one, and so say nothing of this one.
     inner_refusals: list[BaseException] = field(default_factory=list)
     inner_transients: list[BaseException] = field(default_factory=list)
-    effect_key: bytes = b""  # of an effect's own record
+    effect_key: bytes = b""  # of an effect's or a question's own record
+    waits_for: set[bytes] = field(default_factory=set)  # the unanswered questions asked inside it
+    positions: list[int] = field(default_factory=list)  # if outermost, of all its new entries
     began: float = field(default_factory=time.perf_counter)
 
     @property
     def within(self) -> int | None:
         return self.parent.ticket if self.parent else None
+
+    @property
+    def outermost(self) -> "Call":
+        return self.parent.outermost if self.parent else self
 
     @property
     def place(self) -> Place:
@@ -100,7 +106,7 @@ class Call:
 
     @property
     def is_volatile(self) -> bool:
-        if self.parent is None or self.spec.type == entries.EFFECT:
+        if self.parent is None or self.spec.type in (entries.EFFECT, entries.QUESTION):
             return False
         if self.spec.pure:  # a stale answer to reconcile could repeat the effect
             return any(outer.is_reconciling for outer in self.ancestors())

@@ -15,12 +15,11 @@ from .._errors import (
 )
 from .._format import heads
 from .._log.notes import Note
-from .._values.comparable import Comparer
 from . import entries
 from .call import Call, Outcome
 from .context import Scope
 from .driving import Driver
-from .identity import Identifier, differing
+from .identity import changed_arguments
 from .ledger import Effect, Overtaken, effect_write
 from .outcomes import logged_outcome, miss
 from .session import Session
@@ -86,6 +85,8 @@ class _Attempt:
         if session.replay_only:
             raise await store(lambda: miss(session, call))
         self._check_nothing_stranded()
+        if any(outer.slot and outer.slot.is_forgotten for outer in call.ancestors()):
+            await store(self._check_no_twin)
         await store(lambda: self._record(entries.BEGUN, heads.BEGUN))
         self.has_run = True
         function = partial(call.spec.function, *call.bound.args, **call.bound.kwargs)
@@ -98,9 +99,8 @@ class _Attempt:
         return await self._finish(outcome)
 
     def _check_arguments(self, effect: Effect) -> None:
-        identifier = Identifier(self._call.spec, self._engine.guard.unseal, Comparer("loose"))
-        ours, theirs = map(identifier.identity, (self._call.values, effect.values))
-        if names := differing(ours, theirs):
+        call, unseal = self._call, self._engine.guard.unseal
+        if names := changed_arguments(call.spec, unseal, call.values, effect.values):
             raise EffectMismatch(
                 f"the effect {effect.label!r} was begun with another value of"
                 f" {' and '.join(map(repr, names))}; a new effect needs a new id"
@@ -113,14 +113,26 @@ class _Attempt:
                 reason = f"began inside {scope.spec.name!r}, whose restart has taken another path"
                 raise effect.in_doubt(self._engine, self._session.name, reason)
 
+    def _check_no_twin(self) -> None:
+        """A forgotten call may make a new id for the effect that it applied before."""
+        for outer in self._call.ancestors():
+            applied = outer.slot.applied if outer.slot and outer.slot.is_forgotten else ()
+            for key in set(applied) - self._session.ledger.met:
+                effect = Effect.read(self._engine, key)
+                if effect and effect.head.name == self._call.spec.name:
+                    raise EffectMismatch(
+                        f"the forgotten call of {outer.spec.name!r} applied {effect.label!r}, and"
+                        " now gives that effect another id. If a second one is meant, change the"
+                        f" version= of {outer.spec.name!r}"
+                    )
+
     def _replay(self, effect: Effect) -> Outcome:
         if effect.note.get("partial"):
             raise ContractViolation(
                 f"the effect {effect.label!r} was applied, but the contract dropped part of its"
                 " result, so it cannot be replayed; give a result with `casstore resolve`"
             )
-        values = {"result": effect.values["result"]}
-        value = self._engine.guard.open(effect.head, effect.entry, values)["result"]
+        value = effect.result(self._engine)
         if effect.head.status == heads.ENCLOSED:
             self._session.ledger.reached(self._key, self._scope_ticket)
         return Outcome(value)

@@ -1,7 +1,7 @@
 """The notes of the recorder's log entries, whose fields are args, result, error, id, key and check.
 
     call      the function's name
-    type      tool, restartable or effect
+    type      tool, restartable, effect or question
     version   as the decorator gave it
     ticket    names one call in all its entries, and orders calls by when they began
     within    the ticket of the call that made this one
@@ -20,7 +20,14 @@
     stream    "sync" or "async", if its result is the items of an iterator
     cut       its caller closed the stream before its end
     returns   the last item is the generator's return value
-    effect    the key of the effect's own record
+    effect    the key of the effect's or the question's own record
+    forgets   the position of an outcome that is never to be replayed; `key` lets the index find it
+
+The entries that end a recording have no ticket, and the fields error and traceback:
+
+    failure   the name of an exception's class
+    cause     0 for the one that ended the recording, 1 for its cause, and so on
+    unused    ranges of positions whose calls the job did not ask for
 
 An effect's own record also has:
 
@@ -29,7 +36,7 @@ An effect's own record also has:
     reconciles  whether it has a reconcile function
 """
 
-TOOL, RESTARTABLE, EFFECT = "tool", "restartable", "effect"
+TOOL, RESTARTABLE, EFFECT, QUESTION = "tool", "restartable", "effect", "question"
 
 BEGUN = "begun"  # written only for effects, and for calls that later entries must refer to
 OK = "ok"

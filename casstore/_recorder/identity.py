@@ -48,5 +48,13 @@ def differing(ours: Identity, theirs: Identity) -> list[str]:
     return sorted({name for name, _ in ours ^ theirs})
 
 
+def changed_arguments(
+    spec: Spec, unseal: Unseal | None, ours: Mapping[str, Encoded], theirs: Mapping[str, Encoded]
+) -> list[str]:
+    """Of two calls that claim to be one effect or question."""
+    identifier = Identifier(spec, unseal, Comparer("loose"))
+    return differing(identifier.identity(ours), identifier.identity(theirs))
+
+
 def no_key(payload: Any) -> bytes:
     raise MissingKey("the run's log is encrypted; open the store with key=")

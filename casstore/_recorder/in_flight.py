@@ -48,8 +48,8 @@ class InFlight:
         if not twins:
             del self._calls[call.signature]
 
-    def tickets(self) -> set[int]:
-        return {call.ticket for twins in self._calls.values() for call in twins}
+    def calls(self) -> list[Call]:
+        return [call for twins in self._calls.values() for call in twins]
 
     def unlogged_before(self, call: Call) -> list[Call]:
         """Its ancestors, and the calls like it or them that began earlier."""

@@ -1,14 +1,14 @@
 """The effects of a run and its forks. Each has a small hidden run, so thinning forgets none."""
 
 import os
-import shlex
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from blake3 import blake3
 
-from .._call_drafts import salt_draft
+from .._call_drafts import Part, salt_draft
 from .._engine import Engine
 from .._errors import Error, InDoubt
 from .._format import heads
@@ -24,9 +24,11 @@ from .._maintenance.listing import open_doubts
 from .._maintenance.whole_run import effect_keys
 from .._values.secret import Secret
 from .._values.tree import read_tree
+from . import entries
 from .call import Call
+from .commands import command, store_hint
 
-_TOKEN_BYTES = 16
+TOKEN_BYTES = 16
 _SHOWN_TOKEN_BYTES = 6
 
 
@@ -36,7 +38,7 @@ class Overtaken(Error):
 
 @dataclass(frozen=True)
 class Effect:
-    """How an effect stands: its head, and its last entry."""
+    """How an effect or a question stands: its head, and its last entry."""
 
     key: bytes
     head: Head
@@ -71,6 +73,14 @@ class Effect:
     def label(self) -> str:
         return f"{self.head.name}:{self.business_id or self.token[: 2 * _SHOWN_TOKEN_BYTES]}"
 
+    def result(self, engine: Engine) -> Any:
+        return engine.guard.open(self.head, self.entry, {"result": self.values["result"]})["result"]
+
+    def parts(self) -> dict[str, Part]:
+        """What identifies it, for the entry that settles it."""
+        kept = (name for name in ("args", "check", "id") if name in self.values)
+        return {n: Part(bytes(self.values[n]), [], frozenset(self.head.features)) for n in kept}
+
     def is_running_elsewhere(self, engine: Engine, our_run: bytes) -> bool:
         """A fork's holder may be in the middle of it at this moment."""
         with parsing("an effect's record"):
@@ -82,29 +92,20 @@ class Effect:
         return InDoubt(f"the effect {self.label!r} {reason}. {self.how_to_resolve(engine, run)}")
 
     def how_to_resolve(self, engine: Engine, run: str) -> str:
-        store = f" --store {_quoted(engine.directory)}" if engine.directory else ""
-        if engine.guard.sealer and (key_file := engine.guard.sealer.key_file):
-            store += f" --key-file {_quoted(str(key_file))}"
-        # A URL may hold a password, so it is never printed.
-        hint = "" if engine.directory else ", adding --store with the store's URL"
-        names = f"{_quoted(run)} {_quoted(self.label)}"
         applied, not_applied = (
-            f"casstore resolve {verdict}{store} -- {names}"
-            if run.startswith("-")
-            else f"casstore resolve {names} {verdict}{store}"
+            command(engine, "resolve", [run, self.label], verdict)
             for verdict in ("--applied RESULT.json", "--not-applied")
         )
-        return f"Find out what happened, then run `{applied}` or `{not_applied}`{hint}"
+        return f"Find out what happened, then run {applied} or {not_applied}{store_hint(engine)}"
 
 
 def token_of(key: bytes) -> str:
-    return key[-_TOKEN_BYTES:].hex()
+    return key[-TOKEN_BYTES:].hex()
 
 
-def _quoted(text: str) -> str:
-    if text.isprintable():
-        return shlex.quote(text)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in utf8(text)) + "'"
+def family_effects(engine: Engine, family: bytes) -> Iterator[Effect]:
+    found = (Effect.read(engine, key) for key in effect_keys(engine.backend, family))
+    return (effect for effect in found if effect and effect.note.get("type") == entries.EFFECT)
 
 
 def effect_write(key: bytes, name: str, clock: int, status: str, draft: Draft) -> Write:
@@ -130,6 +131,8 @@ class Ledger:
         # By name, the keys of effects by their ids with no module in any class's name.
         self.loose_ids: dict[str, dict[bytes, bytes]] = {}
         self.outlived: set[bytes] = set()  # all of those since the last safe snapshot
+        self.met: set[bytes] = set()  # the effects and questions that this attempt has come to
+        self.left_open = set(head.doubts)  # only its questions are kept up to date
         # Effects that an earlier attempt began inside a restartable that did not finish.
         found = (Effect.read(engine, key) for key in open_doubts(engine, head))
         self._stranded = {e.key: e for e in found if e is not None and "scope" in e.note}
@@ -143,7 +146,7 @@ class Ledger:
                 return None
             if create and secret and self._engine.guard.sealer and not self._salt_is_sealed:
                 self._seal_salt(self._salt)
-            token = blake3(id_digest + utf8(name), key=self._salt).digest(_TOKEN_BYTES)
+            token = blake3(id_digest + utf8(name), key=self._salt).digest(TOKEN_BYTES)
             return heads.effect_key(self._family, token)
 
     def _load_salt(self, create: bool) -> None:
@@ -156,9 +159,13 @@ class Ledger:
             self._salt_is_sealed = isinstance(salt, Secret)
             self._salt = salt.get_secret_value() if self._salt_is_sealed else salt
 
-    def _join_family(self, is_first: bool) -> None:
+    def membership(self) -> Write:
+        """gc keeps a family's hidden runs for as long as it has a member."""
         member = heads.member_key(self._family, self._run)
-        writes = [Write(member, new=Head("", family=self._family), replaces=True, cache=False)]
+        return Write(member, new=Head("", family=self._family), replaces=True, cache=False)
+
+    def _join_family(self, is_first: bool) -> None:
+        writes = [self.membership()]
         if is_first:
             key = heads.effect_key(self._family, b"")
             writes.append(
@@ -177,10 +184,7 @@ class Ledger:
         self._salt_is_sealed = True
 
     def effects_named(self, name: str) -> Iterator[Effect]:
-        salt = heads.effect_key(self._family, b"")
-        keys = (key for key in effect_keys(self._engine.backend, self._family) if key != salt)
-        effects = filter(None, (Effect.read(self._engine, key) for key in keys))
-        return (effect for effect in effects if effect.head.name == name)
+        return (e for e in family_effects(self._engine, self._family) if e.head.name == name)
 
     def stranded_in(self, restartable: str) -> list[Effect]:
         with self._lock:

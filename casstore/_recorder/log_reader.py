@@ -27,6 +27,10 @@ class LogReader:
             entry = self._entry(position)
             return self._view.load(entry, [name for name in names if name in entry.names])
 
+    def record(self, position: int) -> Manifest:
+        with self._lock:
+            return self._entry(position)
+
     def decoded(self, position: int, names: Iterable[str]) -> dict[str, Any]:
         with self._lock:
             entry, values = self._entry(position), self.values(position, names)

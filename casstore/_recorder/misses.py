@@ -84,12 +84,15 @@ class Misses:
         is_sure = found and all(difference.looks_fresh for difference in found)
         return self._paid_again(call, found) if is_sure else None
 
-    def at_end(self) -> list[str]:
+    def at_end(self, *, expects_changes: bool) -> list[str]:
+        """A pass from the start is meant to pay for calls whose input has really changed."""
         messages = []
         for candidates, calls in self._missed.items():
             is_unasked = any(slot.has_result for slot in candidates.untaken())
             if is_unasked and (calls[0].spec.name, "paid") not in self._warned:
-                messages.append(self._paid_again(calls[0], self._nearest(calls, candidates)))
+                found = self._nearest(calls, candidates)
+                if not expects_changes or (found and all(d.looks_fresh for d in found)):
+                    messages.append(self._paid_again(calls[0], found))
         return list(filter(None, messages))
 
     def _nearest(self, calls: Iterable[Call], candidates: Candidates) -> list[_Difference]:

@@ -19,7 +19,7 @@ async def log_outcome(
         # It failed short of an earlier attempt's effect. Replaying that would hide the doubt.
         call.is_tainted = True
         call.taint_ancestors()
-    if call.is_tainted or (error is not None and raised.is_our_own(error)):
+    if call.is_tainted or call.waits_for or (error is not None and raised.is_our_own(error)):
         return outcome
     call.has_applied_effects = session.ledger.encloses_effects(call)
     if error is not None and call.is_transient(error) and not call.has_applied_effects:

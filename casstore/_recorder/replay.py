@@ -1,7 +1,9 @@
 """The calls that a run made after its boundary, waiting to be asked for again."""
 
 from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Collection, Iterable
+from functools import cached_property
 from itertools import chain
 
 from . import raised
@@ -28,9 +30,9 @@ class Replay:
         ranges = list(ranges)
         records = chain.from_iterable(log.scan(low, high) for low, high in ranges)
         slots = read_slots(records, has_failed=has_failed)
-        outermost = [slot for slot in slots.values() if slot.within not in slots]
-        self._outermost = {slot.ticket for slot in outermost}
-        self._positions = sorted(position for slot in outermost for position in slot.positions)
+        self.outermost = [slot for slot in slots.values() if slot.within not in slots]
+        self._unaccounted = {slot.ticket for slot in self.outermost}
+        self._positions = sorted(at for slot in self.outermost for at in slot.positions)
         # Runs of indexes into `_positions` whose calls have not been asked for.
         self._untaken: list[tuple[int, int]] = []
         for low, high in ranges:
@@ -41,7 +43,9 @@ class Replay:
         self._slots: dict[Place, list[Slot]] = {}
         self._candidates: dict[Place, Candidates] = {}
         # An outcome that cannot be replayed waits behind the retry that succeeded.
-        for slot in sorted(slots.values(), key=lambda slot: not replay_only and slot.is_void):
+        for slot in sorted(
+            slots.values(), key=lambda s: s.is_void and (s.retry or not replay_only)
+        ):
             if slot.ticket in skip or slot.place is None:
                 self._account_for(slot)
             else:
@@ -67,13 +71,31 @@ class Replay:
             self._take(slot)
         return slot
 
+    def retire_other_versions(self, call: Call) -> None:
+        """No resume will ask for them, and to list each as open would bloat every later step."""
+        twins = self._by_likeness.get((call.spec.name, call.spelling), {})
+        for version, slots in twins.items():
+            if version != call.spec.version and slots:
+                self._account_for(slots.popleft())
+
+    @cached_property
+    def _by_likeness(self) -> dict[object, dict[object, deque[Slot]]]:
+        found: dict[object, dict[object, deque[Slot]]] = {}
+        for slot in self.outermost:
+            by_version = found.setdefault(slot.likeness, {})
+            by_version.setdefault(slot.note.get("version"), deque()).append(slot)
+        return found
+
     def _take(self, slot: Slot) -> None:
         slot.is_taken = True
         self.awaited.remove(slot.ticket)
         self._account_for(slot)
 
     def _account_for(self, slot: Slot) -> None:
-        for position in slot.positions if slot.ticket in self._outermost else ():
+        if slot.ticket not in self._unaccounted:
+            return
+        self._unaccounted.remove(slot.ticket)
+        for position in slot.positions:
             index = bisect_left(self._positions, position)
             at = bisect_right(self._untaken, (index, len(self._positions))) - 1
             first, last = self._untaken[at]

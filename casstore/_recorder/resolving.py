@@ -1,17 +1,20 @@
 """Settles an effect in doubt on a person's word."""
 
+from contextlib import suppress
 from typing import Any
 
-from .._call_drafts import Part, call_draft, call_part
+from .._call_drafts import call_draft, call_part
 from .._engine import Engine
 from .._errors import InvalidInput, NotFound, RunLocked
 from .._format import heads
 from .._format.heads import Head
-from .._log.operations import Write
+from .._log.operations import Draft, Write
 from .._maintenance.listing import open_doubts
-from .._maintenance.whole_run import effect_keys
+from .._values.diff import ABSENT
 from . import entries
-from .ledger import Effect, effect_write
+from .ledger import Effect, effect_write, family_effects
+from .session import Session
+from .timeline import Timeline
 
 _MIN_TOKEN_DIGITS = 8
 
@@ -20,50 +23,64 @@ def effects_in_doubt(engine: Engine, head: Head) -> list[Effect]:
     return [effect for key in open_doubts(engine, head) if (effect := Effect.read(engine, key))]
 
 
-def resolve(engine: Engine, run: str, wanted: str, *, applied: bool, result: Any = None) -> str:
-    """`wanted` is the effect's label, or enough of it to tell. Returns the label."""
+def resolve(engine: Engine, run: str, wanted: str, result: Any) -> str:
+    """`wanted` is the id of its call, its label, or enough of that to tell. Returns the label.
+
+    A `result` of ABSENT says that the effect was not applied.
+    """
     key = heads.run_key(run)
     engine.log.view(key).read_head()
     release = engine.log.hold(key, run)
     try:
-        head = engine.log.view(key).read_head()
-        effect = _find(engine, head, wanted, applied)
-        if effect.is_running_elsewhere(engine, key):
-            raise RunLocked(f"the effect {effect.label!r} is under way in a fork of run {run!r}")
-        guard, name = engine.guard.under(head.contract or effect.head.contract), effect.head.name
-        kept = effect.values.keys() & {"args", "id"}
-        parts = {
-            f: Part(bytes(effect.values[f]), [], frozenset(effect.head.features))
-            for f in sorted(kept)
-        }
-        if applied:
-            parts["result"] = call_part(guard, name, "result", result)
-            if parts["result"].drops:
-                raise InvalidInput("the run's contract drops part of this result; leave that out")
-        status = entries.OK if applied else entries.NOT_APPLIED
-        note = {"call": name, "type": entries.EFFECT, "status": status, "effect": effect.key}
-        note |= {"awaited": effect.note["awaited"]} if "awaited" in effect.note else {}
-        draft = call_draft(guard, note | {"run": key}, parts)
+        effect, draft, settled = _verdict(engine, key, wanted, result)
         # The claim fences a holder whose lease has lapsed.
         own = Write(key, [draft], claims=True, settles=[effect.key])
-        outcome = heads.APPLIED if applied else heads.NOT_APPLIED
-        engine.log.append(
-            own._replace(status=heads.FAILED, only_from=heads.RUNNING),
-            effect_write(effect.key, name, effect.head.clock, outcome, draft),
-        )
+        engine.log.append(own._replace(status=heads.FAILED, only_from=heads.RUNNING), settled)
         return effect.label
     finally:
         release()
 
 
+def resolve_in(session: Session, wanted: str, result: Any) -> str:
+    """For a job that has caught `InDoubt`, and found out for itself."""
+    effect, draft, settled = _verdict(session.engine, session.key, wanted, result)
+    if session.is_under_way(effect.key):
+        raise RunLocked(f"the effect {effect.label!r} is under way in this recording")
+    session.write([draft], settled, settles=[effect.key])
+    session.ledger.reached(effect.key, None)
+    return effect.label
+
+
+def _verdict(engine: Engine, key: bytes, wanted: str, result: Any) -> tuple[Effect, Draft, Write]:
+    """The effect, the entry for the run's log, and the write to the effect's own record."""
+    head, applied = engine.log.view(key).read_head(), result is not ABSENT
+    effect = _find(engine, head, wanted, applied)
+    if effect.is_running_elsewhere(engine, key):
+        raise RunLocked(f"the effect {effect.label!r} is under way in a fork of run {head.name!r}")
+    guard, name = engine.guard.under(head.contract or effect.head.contract), effect.head.name
+    parts = effect.parts()
+    if applied:
+        parts["result"] = call_part(guard, name, "result", result)
+        if parts["result"].drops:
+            raise InvalidInput("the run's contract drops part of this result; leave that out")
+    status = entries.OK if applied else entries.NOT_APPLIED
+    note = {"call": name, "type": entries.EFFECT, "status": status, "effect": effect.key}
+    note |= {"awaited": effect.note["awaited"]} if "awaited" in effect.note else {}
+    draft = call_draft(guard, note | {"run": key}, parts)
+    outcome = heads.APPLIED if applied else heads.NOT_APPLIED
+    return effect, draft, effect_write(effect.key, name, effect.head.clock, outcome, draft)
+
+
 def _find(engine: Engine, head: Head, wanted: str, applied: bool) -> Effect:
     doubts = effects_in_doubt(engine, head)
     found = [effect for effect in doubts if _answers_to(effect, wanted)]
+    if not found:
+        with suppress(NotFound):  # it is no call's id either
+            note = Timeline(engine, heads.run_key(head.name)).call(wanted).record.note
+            found = [effect for effect in doubts if effect.key == note.get("effect")]
     if not found and applied:
         # One whose result was not stored whole can be given a result too.
-        salt = heads.effect_key(head.family, b"")
-        keys = (key for key in effect_keys(engine.backend, head.family) if key != salt)
-        others = filter(None, (Effect.read(engine, key) for key in keys))
+        others = family_effects(engine, head.family)
         found = [e for e in others if e.note.get("partial") and _answers_to(e, wanted)]
     if len(found) == 1:
         return found[0]

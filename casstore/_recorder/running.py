@@ -2,16 +2,19 @@
 
 from typing import Any
 
-from .._errors import Error, NotApplied, ReplayWarning
+from .._errors import EffectMismatch, Error, NotApplied, ReplayMiss, ReplayWarning
 from . import entries
 from .call import Call, Outcome
 from .context import Scope
 from .driving import Driver, drive
 from .effect_ids import identify_effect
 from .effects import run_effect
+from .questions import question_key, run_question
 from .spec import Spec
 from .streams import cut_abandoned
 from .tools import run_tool
+
+_RUNNERS = {entries.EFFECT: run_effect, entries.QUESTION: run_question}
 
 
 def record(spec: Spec, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -35,9 +38,12 @@ async def _run(
         call.capture_arguments()
         if is_effect:
             await identify_effect(session, call, driver)
+        elif spec.type == entries.QUESTION:
+            call.effect_key = question_key(session.head.family, spec.name)
+        session.ledger.met.add(call.effect_key)
         session.begin(call)
         try:
-            outcome = await (run_effect if is_effect else run_tool)(session, call, driver)
+            outcome = await _RUNNERS.get(spec.type, run_tool)(session, call, driver)
         finally:
             if not call.is_streaming:
                 session.end(call)
@@ -46,6 +52,8 @@ async def _run(
         # A cancelled effect may be in doubt, which a result logged around it would hide.
         if is_ours or (is_effect and not isinstance(error, Exception)):
             call.taint_ancestors()
+        if session.strict and isinstance(error, ReplayMiss | EffectMismatch):
+            raise session.strict.missed(str(error)) from None
         raise
     # A volatile tool is just a part of the effect around it, and may speak for it.
     if isinstance(outcome.error, NotApplied) and not call.is_volatile:

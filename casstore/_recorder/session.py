@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -17,17 +17,21 @@ from .._log.notes import Note, unapplied_ranges
 from .._log.operations import Draft, Expect, Receipt, Write, Written, now
 from . import entries
 from .call import Call
+from .dropped_calls import check_calls_kept
 from .effect_locks import EffectLocks
+from .endings import failure_drafts, status_after, unused_drafts
 from .failures import Failures
 from .in_flight import InFlight
 from .ledger import Effect, Ledger
 from .log_reader import LogReader
 from .misses import Misses
+from .mode import Mode
 from .open_streams import OpenStreams
-from .replay import Replay
+from .pending_calls import PendingCalls
 from .safe_point import Activity
+from .slots import TICKET_BITS
+from .strict import StrictReplay
 
-_TICKET_BITS = 32  # a ticket is the attempt's number, then a count
 _MAX_OPEN_BOUNDS = 20_000  # past this, listing the calls still to replay would bloat each step
 _UNSAFE = {"unsafe": True}
 
@@ -38,12 +42,13 @@ class Boundary(NamedTuple):
 
 
 class Session:
-    def __init__(self, engine: Engine, name: str, *, replay_only: bool) -> None:
+    def __init__(self, engine: Engine, name: str, mode: Mode) -> None:
         self.engine = engine
         self.guard = engine.guard.in_run(name)
         self.name = name
         self.key = heads.run_key(name)
-        self.replay_only = replay_only
+        self.mode = mode
+        self.replay_only = mode.replay_only
         self.pid = os.getpid()
         self.is_open = False
         self.lock = threading.RLock()
@@ -51,43 +56,48 @@ class Session:
         self._release: Callable[[], None] = lambda: None
         self._last = 0  # the position of the last record
         self._activity = Activity()
-        self._replay: Replay | None = None
-        self._has_resumed = False
         self._latest_is_ahead = False  # it may reflect calls that are still to be replayed
-        self._early_tickets: set[int] = set()
         self._in_flight = InFlight()
         self._verdicts: dict[int, Note] = {}  # by ticket, until they are committed
-        self._has_failed_before = False
         self._map_has_failed = False  # since the last safe snapshot
         self.effect_locks = EffectLocks()
         self.failures = Failures()
         self.streams = OpenStreams()
-        self.log_reader = LogReader(engine.log.view(self.key), self.guard)
-        self.misses = Misses(self.log_reader)
+        self.strict: StrictReplay | None = None
 
     def open(self) -> None:
-        log = self.engine.log
         if not self.replay_only:
-            self._release = log.hold(self.key, self.name)
+            self._release = self.engine.log.hold(self.key, self.name)
         try:
-            view = log.view(self.key)
-            head = view.read_head() if self.replay_only else view.find_head()
-            self.head = head = head or Head(self.name)
-            check_kind(head, heads.SNAPSHOTS)
-            if not self.replay_only:
-                self._claim(head)
-            self.ledger = Ledger(self.engine, self.key, self.head)
+            self._begin_attempt()
         except BaseException:
             self._release()
             raise
-        self._last, self.is_open = self.head.last, True
+        self._last, self.is_open = 0 if self.strict else self.head.last, True
+
+    def _begin_attempt(self) -> None:
+        view, mode = self.engine.log.view(self.key), self.mode
+        head = view.read_head() if self.replay_only else view.find_head()
+        self.head = head = head or Head(self.name)
+        check_kind(head, heads.SNAPSHOTS)
+        if mode.from_start:
+            check_calls_kept(view, head.last, is_resuming=False)
+        if not self.replay_only:
+            self._claim(head)
+        elif mode.is_strict and not self.guard.contract._encoded:
+            self.guard = self.guard.under(head.contract)  # or what it dropped would differ
+        self.ledger = Ledger(self.engine, self.key, self.head)
+        self.log_reader = log = LogReader(view, self.guard)
+        self.misses = Misses(log)
+        self.pending = PendingCalls(log, self.head, mode, has_failed=head.status == heads.FAILED)
+        if mode.is_strict:
+            self.strict = StrictReplay(log, head, checks_states=mode.checks_states)
 
     def _claim(self, head: Head) -> None:
         if head.contract not in (b"", self.guard.contract._encoded):
             raise ContractViolation(
                 f"run {self.name!r} was written under a contract; open the store with that one"
             )
-        self._has_failed_before = head.status == heads.FAILED
         claim = Write(self.key, new=Head(self.name), claims=True, status=heads.RUNNING)
         self.head = head = self.engine.log.append(claim).head
         self._is_holder = Expect(
@@ -103,24 +113,33 @@ class Session:
             return
         try:
             self.engine.run_threads.wait(self.key)  # for the steps of cancelled tasks
-            if error is None or not is_failure(error):
-                with self.lock:
-                    verdicts = self._with_pending(self.failures.built_on_by_all())
-                settles = self.ledger.outlived_now()
-                cut = self.streams.cut_by(error) if error else []
-                retries = [call.draft(entries.RETRY) for call in cut]
-                self.write(retries, verdicts=verdicts, status=heads.FINISHED, settles=settles)
+            if error is None or (status := status_after(error)) == heads.FINISHED:
+                self._finish(error)
             else:
                 with suppress(Error):  # the error that ended the run says more
-                    with self.lock:
-                        fatal = self.failures.ending_the_run(error) + self.streams.cut_by(error)
-                    retries = [call.draft(entries.RETRY) for call in fatal]
-                    reopened = self.ledger.reopen(call.ticket for call in fatal)
-                    doubts = [write.key for write in reopened]
-                    self.write(retries, *reopened, status=heads.FAILED, doubts=doubts)
+                    self._stop(error, status)
         finally:
             self.failures.forget_errors()
             self._release()
+
+    def _finish(self, clean_exit: BaseException | None) -> None:
+        with self.lock:
+            verdicts = self._with_pending(self.failures.built_on_by_all())
+            # A block that replayed nothing may not have been the job at all.
+            was_the_job = self.mode.from_start or self.pending.has_replayed
+            unused = self.pending.bounds() if was_the_job else []
+        cut = self.streams.cut_by(clean_exit) if clean_exit else []
+        drafts = [*(call.draft(entries.RETRY) for call in cut), *unused_drafts(self.guard, unused)]
+        settles = self.ledger.outlived_now()
+        self.write(drafts, verdicts=verdicts, status=heads.FINISHED, settles=settles)
+
+    def _stop(self, error: BaseException, status: str) -> None:
+        with self.lock:
+            fatal = self.failures.ending_the_run(error) + self.streams.cut_by(error)
+        drafts = [call.draft(entries.RETRY) for call in fatal]
+        drafts += failure_drafts(self.guard, error) if status == heads.FAILED else []
+        reopened = self.ledger.reopen(call.ticket for call in fatal)
+        self.write(drafts, *reopened, status=status, doubts=[write.key for write in reopened])
 
     def check_open(self, name: str) -> None:
         if self.pid != os.getpid():
@@ -131,9 +150,11 @@ class Session:
         if not self.is_open:
             raise InvalidInput(f"{name!r} was called after the recording of {self.name!r} ended")
 
-    def write(self, drafts: Sequence[Draft], *others: Write, **changes: Any) -> None:
+    def write(self, drafts: Sequence[Draft], *others: Write, **changes: Any) -> Receipt:
         writes = self._writes(drafts, *others, **changes)
-        self.committed(writes[0], self.engine.log.append(*writes))
+        receipt = self.engine.log.append(*writes)
+        self.committed(writes[0], receipt)
+        return receipt
 
     def _writes(
         self,
@@ -182,9 +203,13 @@ class Session:
             earlier = self._in_flight.unlogged_before(call)
             verdicts = self._with_pending(self.failures.built_on_by(call)) if is_progress else []
         begun = [twin.draft(entries.BEGUN, {"placeholder": True}) for twin in earlier]
-        self.write([*begun, draft], *others, verdicts=verdicts, doubts=doubts, settles=settles)
-        for logged in (*earlier, call):
-            logged.is_logged = True
+        receipt = self.write(
+            [*begun, draft], *others, verdicts=verdicts, doubts=doubts, settles=settles
+        )
+        owners = [*[call] * len(verdicts), *earlier, call]
+        for owner, record in zip(owners, receipt.written, strict=True):
+            owner.is_logged = True
+            owner.outermost.positions.append(record.position)
 
     def _with_pending(self, verdicts: list[Note]) -> list[Note]:
         """Another thread's write may hold a verdict that this one needs, and commit after it."""
@@ -223,23 +248,23 @@ class Session:
         with self.lock:
             self._in_flight.check_distinct(call)
             earlier_try = self._in_flight.take_abandoned(call)
-            call.slot = earlier_try.slot if earlier_try else self.replay().take(call)
+            call.slot = earlier_try.slot if earlier_try else self.pending.take(call)
             self.failures.begin(call)
             if earlier_try:
                 call.ticket, call.is_logged = earlier_try.ticket, earlier_try.is_logged
+                call.positions = earlier_try.positions
             elif call.slot and not call.slot.is_void:
                 call.ticket = call.slot.ticket
             else:
-                call.ticket = self.head.attempt << _TICKET_BITS | call.number
-            call.early = not self._has_resumed
-            if call.early and call.parent is None:
-                self._early_tickets.add(call.ticket)
+                call.ticket = self.head.attempt << TICKET_BITS | call.number
+            self.pending.begin(call)
             self._in_flight.add(call)
             self._activity.begin()
 
     def end(self, call: Call) -> None:
         with self.lock:
             self._in_flight.remove(call)
+            self.pending.end(call)
             self.failures.end(call)
             self._activity.end()
 
@@ -253,19 +278,9 @@ class Session:
         with self.lock:
             return self._activity.running <= len(call.ancestors()) + 1
 
-    def replay(self) -> Replay:
-        if self._replay is None:
-            self._replay = self._read_log([(1, self.head.last)] if self.head.last else [])
-        return self._replay
-
-    def _read_log(self, ranges: Iterable[tuple[int, int]]) -> Replay:
-        return Replay(
-            self.log_reader,
-            ranges,
-            self._early_tickets,
-            has_failed=self._has_failed_before,
-            replay_only=self.replay_only,
-        )
+    def is_under_way(self, effect: bytes) -> bool:
+        with self.lock:
+            return any(call.effect_key == effect for call in self._in_flight.calls())
 
     def stranded_by(self, restartable: Call) -> list[Effect]:
         """Earlier attempts' open effects that it may repeat: all that no other call will reach."""
@@ -273,9 +288,9 @@ class Session:
         if not stranded:
             return []
         with self.lock:
-            running = self._in_flight.tickets()
+            running = {call.ticket for call in self._in_flight.calls()}
             others = {e.note["scope"][1] for e in stranded} - {restartable.ticket}
-            others = (others & running) | (others & self.replay().awaited)
+            others = (others & running) | (others & self.pending.replay.awaited)
         return [effect for effect in stranded if effect.note["scope"][1] not in others]
 
     def remember_error(self, error: BaseException, call: Call, *, is_tentative: bool) -> None:
@@ -289,6 +304,10 @@ class Session:
             if not self._activity.is_quiet():
                 raise InvalidInput("resume cannot be called while recorded calls are running")
             view = self.engine.log.view(self.key)
+            if self.mode.from_start:
+                check_calls_kept(view, self.head.last, is_resuming=True)
+                self.pending.resume(None)
+                return None
             state, ranges = None, [(1, positions.END)]
             head = view.read_head()
             self._latest_is_ahead = head.latest != head.boundary
@@ -296,9 +315,8 @@ class Session:
                 manifest = view.at(boundary)
                 state = self.guard.open(view.head, manifest, view.load(manifest))
                 ranges = unapplied_ranges(boundary, manifest.note)
-            self._replay = self._read_log(ranges)
+            self.pending.resume(ranges)
             self.misses.forget()
-            self._has_resumed = True
             return state
 
     def boundary(self, *, merge: bool) -> Boundary:
@@ -311,16 +329,21 @@ class Session:
 
     def snapshot_writes(self, draft: Draft, boundary: Boundary) -> list[Write]:
         """Empty if nothing is to be written. The step is the last draft of the first."""
-        if self.replay_only:
-            return []
         with self.lock:
             # Another thread may have begun a call while the state was being captured.
             is_safe = boundary.note is not _UNSAFE and boundary.started == self._activity.started
+            if self.strict:
+                self.strict.check_state(draft, is_safe=is_safe)
+            if self.replay_only:
+                return []
             self._map_has_failed &= not is_safe
             failures = self.failures
             seen = failures.built_on_by_all() if is_safe else failures.built_on_by_snapshot()
             verdicts = self._with_pending(seen)
         draft = draft._replace(note=draft.note | (boundary.note if is_safe else _UNSAFE))
+        if self.mode.from_start:
+            start = {"start": self.head.attempt}
+            draft = draft._replace(note=draft.note | start, after=self.head.latest)
         settles = self.ledger.outlived_now() if is_safe else ()
         return self._writes([draft], verdicts=verdicts, settles=settles)
 
@@ -330,10 +353,7 @@ class Session:
         # The error may be on its way out, and the state knows nothing of what that work did.
         if sys.exception() is not None and (self._map_has_failed or self.ledger.outlived):
             return _UNSAFE
-        if self._replay is not None:
-            bounds = self._replay.untaken_bounds()
-        else:
-            bounds = [1, self.head.last] if self.head.attempt > 1 and self.head.last else []
+        bounds = [] if self.strict else self.pending.bounds()
         if len(bounds) > _MAX_OPEN_BOUNDS:
             return _UNSAFE
         return {"since": self._last, "open": bounds} if bounds else {"since": self._last}
@@ -342,7 +362,3 @@ class Session:
         with self.lock:
             self._last = positions.of_step(positions.step_at(self._last) + 1)
             return Written(self._last, b"", now())
-
-
-def is_failure(error: BaseException | None) -> bool:
-    return error is not None and not (isinstance(error, SystemExit) and not error.code)

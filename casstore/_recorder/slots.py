@@ -10,6 +10,7 @@ from .._log.segment import Manifest
 from . import entries
 
 IDENTIFYING = ("args", "check", "key")
+TICKET_BITS = 32  # a ticket is the attempt's number, then a count
 
 # The digests of those fields as stored. Calls with one spelling are the same call; two spellings
 # may still be, such as those of one dict in two orders.
@@ -38,6 +39,7 @@ class Slot:
     time: int = 0  # of that entry
     note: Note = field(default_factory=dict)
     retry: bool = False  # its outcome is not to be replayed
+    is_forgotten: bool = False
     is_taken: bool = False
     has_inner_calls: bool = False
     positions: list[int] = field(default_factory=list)  # of its entries, and its descendants'
@@ -52,6 +54,11 @@ class Slot:
     def has_result(self) -> bool:
         is_lost = self.retry or "partial" in self.note or "volatile" in self.note
         return self.note.get("status") == entries.OK and not is_lost
+
+    @property
+    def likeness(self) -> tuple[str, Spelling]:
+        """What it shares with the same call of another version."""
+        return self.note.get("call", ""), self.spelling
 
     @property
     def is_void(self) -> bool:
@@ -70,6 +77,10 @@ class Slot:
     def add(self, entry: Manifest) -> None:
         note, status = entry.note, entry.note["status"]
         self.positions.append(entry.position)
+        if "forgets" in note:
+            if note["forgets"] == self.outcome:
+                self.outcome, self.retry, self.is_forgotten = 0, True, True
+            return
         if status == entries.RETRY or "built_on" in note:
             self.retry = status == entries.RETRY
             return
@@ -79,7 +90,7 @@ class Slot:
             self.note, self.time, self.retry = note, entry.time, bool(note.get("tentative"))
             fields = (entry.fields.get(name.encode()) for name in IDENTIFYING)
             self.spelling = tuple(field.line for field in fields if field)
-            self.arguments = entry.position
+            self.arguments, self.is_forgotten = entry.position, False
         effect = note.get("effect", b"")
         self.place = Place(self.within, note["call"], note.get("version"), effect)
         if effect and status == entries.OK:

@@ -1,104 +1,173 @@
-"""A run's snapshots and calls in one list, for people to read."""
+"""A run's snapshots and calls in order, each call put together from its entries."""
 
-from dataclasses import dataclass, replace
-from datetime import datetime
-from typing import Any
+from collections import OrderedDict, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
 
 from .._engine import Engine
-from .._format import heads
+from .._errors import NotFound
+from .._format import heads, positions
 from .._format.framing import parsing
+from .._format.header import STEERING
 from .._log.head_updates import is_held
+from .._log.index import Index
 from .._log.segment import Manifest
-from .._log.view import View
 from .._maintenance.listing import IN_DOUBT, open_doubts
-from .._reports import moment
-from .._snapshots import unsealer
-from .._values.encode import encode_in_memory
-from .._values.plain import to_plain
-from .._values.tree import Unseal, read_tree
 from . import entries
 
-INTERRUPTED = "interrupted"
+DONE, INTERRUPTED, FORGOTTEN = "done", "interrupted", "forgotten"
+CALL_STATUSES = (DONE, entries.ERROR, IN_DOUBT, heads.WAITING, FORGOTTEN)  # of `Run.calls`
+LOG_STATUSES = (entries.OK, entries.NOT_APPLIED, heads.RUNNING, INTERRUPTED)  # `log` has these too
+
+_RENAMED = {entries.OK: DONE, entries.NOT_APPLIED: entries.ERROR}
+_WINDOW_LINES = 500  # held while the first waits for its outcome
+_MARGIN_RECORDS = 32  # read before the last lines, for the calls around them
 
 
-@dataclass(frozen=True, slots=True)
-class StepLine:
-    step: int
-    id: str
-    time: datetime
-    label: Any
-    size: int
-    safe: bool  # a resume may start from it
+class Line(NamedTuple):
+    record: Manifest  # a step, or a call's last entry
+    depth: int = 0
+    status: str = ""  # of a call, as `casstore log` words it
+    call_status: str = ""  # and as `Run.calls` does
+
+    @property
+    def id(self) -> str:
+        return positions.entry_id(self.record.position)
 
 
-@dataclass(frozen=True, slots=True)
-class CallLine:
-    type: str  # tool, restartable or effect
-    name: str
-    status: str
-    time: datetime
-    seconds: float | None
-    depth: int
-    args: Any  # plain data
-    error: str | None  # the name of its class
+class Filter(NamedTuple):
+    """One that is given lets only calls through."""
+
+    name: str | None = None
+    status: str | None = None
+
+    def passes(self, line: Line) -> bool:
+        is_named = self.name in (None, line.record.note.get("call"))
+        return is_named and self.status in (None, line.status, line.call_status)
 
 
-def timeline(engine: Engine, key: bytes, *, reveal: bool) -> list[StepLine | CallLine]:
-    view, unseal = engine.log.view(key), unsealer(engine, reveal)
-    head = view.read_head()
-    doubts, has_holder = open_doubts(engine, head), is_held(engine.backend, key, head)
-    lines: list[StepLine | CallLine] = []
-    calls: dict[int, tuple[int, CallLine]] = {}  # by ticket: where its line is
-    for manifest in view.scan(0, head.last):
-        note = manifest.note
+class Timeline:
+    """As the run was when this was made. Its memory does not grow with the run."""
+
+    def __init__(self, engine: Engine, key: bytes) -> None:
+        self._engine = engine
+        self.view = view = engine.log.view(key)
+        self.head = head = view.read_head()
+        self.has_holder = is_held(engine.backend, key, head)
+        self.doubts = open_doubts(engine, head)
+        found = Index(view).find("", FORGOTTEN).entries if STEERING in head.features else ()
+        self._forgotten = {entry.note["forgets"] for entry in found}
+
+    def lines(self, start: int = 0) -> Iterator[Line]:
+        """A call is listed where it began. One that ran again after an outcome is listed again."""
+        grouping, late = _Grouping(), None
+        waiting: OrderedDict[int, Line] = OrderedDict()  # by the position of its first entry
+        for record in self.view.scan(start, self.head.last):
+            first, depth = grouping.add(record)
+            if first == record.position or first in waiting:
+                waiting[first] = Line(record, depth)
+            while waiting:
+                first, line = next(iter(waiting.items()))
+                if _is_unfinished(line.record):
+                    if len(waiting) < _WINDOW_LINES:
+                        break
+                    late = self._late_entries(first) if late is None else late
+                    line = Line(self.view.at(late[first]), line.depth) if first in late else line
+                del waiting[first]
+                yield self._with_status(line)
+        yield from map(self._with_status, waiting.values())
+
+    def last(self, count: int, wanted: Filter) -> list[Line]:
+        records = 2 * count + _MARGIN_RECORDS
+        while True:
+            earlier = islice(self.view.scan_back(self.head.last), records, None)
+            start = next((record.position for record in earlier), 0)
+            lines = deque(filter(wanted.passes, self.lines(start)), count)
+            if len(lines) == count or not start:
+                return list(lines)
+            records *= 8
+
+    def call(self, call_id: str) -> Line:
+        """The id that a call had before it ended still finds it."""
+        with suppress(NotFound):
+            if (position := positions.of_entry_id(call_id)) and position <= self.head.last:
+                record = self.view.at(position)
+                if "call" in record.note and _is_listed(record):
+                    return next(self.lines(position))
+        raise NotFound(
+            f"run {self.head.name!r} has no call with the id {call_id!r}; `casstore log` and"
+            " run.calls() give the ids"
+        )
+
+    def _late_entries(self, start: int) -> dict[int, int]:
+        """For each call that outlasts the window, its last entry by its first."""
+        grouping, late = _Grouping(), {}
+        begun: dict[int, int] = {}
+        for count, record in enumerate(self.view.scan(start, self.head.last)):
+            first, _ = grouping.add(record)
+            if first and _is_unfinished(record):
+                begun.setdefault(first, count)
+            elif count - begun.pop(first, count) >= _WINDOW_LINES:
+                late[first] = record.position
+        return late
+
+    def _with_status(self, line: Line) -> Line:
+        note = line.record.note
+        if "call" not in note:
+            return line
         with parsing("a record's note"):
-            if manifest.is_step:
-                lines.append(step_line(manifest, unseal))
-                continue
-            if note.get("status") == entries.RETRY or "built_on" in note:
-                continue
-            line = _call_line(view, manifest, unseal)
-            if note.get("within") in calls:
-                line = replace(line, depth=calls[note["within"]][1].depth + 1)
-            if line.status == entries.BEGUN and has_holder:
-                line = replace(line, status=heads.RUNNING)
-            elif line.status in (entries.BEGUN, entries.ERROR) and note.get("effect") in doubts:
-                line = replace(line, status=IN_DOUBT)
-            elif line.status == entries.BEGUN:
-                line = replace(line, status=INTERRUPTED)
-            at, earlier = calls.get(note.get("ticket", -1), (len(lines), None))
-            if earlier is not None and "placeholder" in note:
-                continue
-            if earlier is not None and earlier.seconds is not None:
-                at = len(lines)  # it ran again
-            lines[at : at + 1] = [line]
-            if "ticket" in note:
-                calls[note["ticket"]] = at, line
-    return lines
+            status = str(note["status"])
+            if note["type"] == entries.QUESTION:
+                question = self._engine.log.view(note["effect"]).read_head()
+                status = heads.WAITING if question.status == heads.WAITING else entries.OK
+            elif line.record.position in self._forgotten:
+                status = FORGOTTEN
+            elif status == entries.BEGUN and self.has_holder:
+                status = heads.RUNNING
+            elif status in (entries.BEGUN, entries.ERROR) and note.get("effect") in self.doubts:
+                status = IN_DOUBT
+            elif status == entries.BEGUN:
+                status = INTERRUPTED
+        # An effect that is under way, or was applied inside an unfinished restartable, is open.
+        is_open = note.get("effect") in self.doubts
+        if is_open and status == (heads.RUNNING if self.has_holder else entries.OK):
+            return line._replace(status=status, call_status=IN_DOUBT)
+        return line._replace(status=status, call_status=_RENAMED.get(status, status))
 
 
-def step_line(manifest: Manifest, unseal: Unseal | None) -> StepLine:
-    note = manifest.note
-    return StepLine(
-        manifest.step,
-        manifest.id.hex(),
-        moment(manifest.time),
-        to_plain(read_tree(encode_in_memory(note.get("label")), unseal)),
-        manifest.size,
-        not note.get("unsafe"),
-    )
+def _is_listed(record: Manifest) -> bool:
+    return record.note.get("status") != entries.RETRY and "built_on" not in record.note
 
 
-def _call_line(view: View, manifest: Manifest, unseal: Unseal | None) -> CallLine:
-    note, time = manifest.note, moment(manifest.time)
-    data = view.load(manifest, {"args"}.intersection(manifest.names)).get("args")
-    return CallLine(
-        str(note["type"]),
-        str(note["call"]),
-        str(note["status"]),
-        time,
-        note["took"] / 1e6 if "took" in note else None,
-        0,
-        None if data is None else to_plain(read_tree(data, unseal)),
-        note["raised"][0].rpartition(":")[2] if "raised" in note else None,
-    )
+def _is_unfinished(record: Manifest) -> bool:
+    note = record.note
+    return note.get("status") == entries.BEGUN and note.get("type") != entries.QUESTION
+
+
+class _Grouping:
+    def __init__(self) -> None:
+        self._first: dict[int, int] = {}  # by ticket, for the calls with no outcome so far
+        self._depths: dict[int | None, int] = {None: -1}
+        self._seen: dict[int, int] = {}  # a bit for each ticket
+
+    def add(self, record: Manifest) -> tuple[int, int]:
+        """The position of the first entry of the record's line, or 0 for none; and its depth."""
+        note = record.note
+        if not _is_listed(record):
+            return 0, 0
+        if "ticket" not in note:
+            return record.position, 0
+        with parsing("a record's note"):
+            ticket, depth = int(note["ticket"]), self._depths.get(note.get("within"), 0) + 1
+        word, bit = divmod(ticket, 1024)
+        was_seen = self._seen.get(word, 0) >> bit & 1
+        self._seen[word] = self._seen.get(word, 0) | 1 << bit
+        if not _is_unfinished(record):
+            self._depths.pop(ticket, None)
+            return self._first.pop(ticket, record.position), depth
+        self._depths[ticket] = depth
+        if was_seen and "placeholder" in note:
+            return 0, 0
+        return self._first.setdefault(ticket, record.position), depth

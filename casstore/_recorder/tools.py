@@ -67,7 +67,7 @@ async def _replay(
 
 def _warning(session: Session, call: Call) -> str | None:
     with session.lock:
-        candidates = session.replay().candidates(call)
+        candidates = session.pending.replay_for(call).candidates(call)
         if candidates is None or call.is_volatile:
             return None
         if call.slot:

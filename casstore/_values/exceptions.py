@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._errors import Unserializable
+from .credentials import clean_urls_in
 from .decode import decode
 from .encode import encode_in_memory, memory_packer
 from .exception_filter import ExceptionFilter
@@ -18,6 +19,13 @@ def describe(error: BaseException) -> tuple[dict[str, Any], bool]:
     except Unserializable:
         state, parts.is_whole = visible_state(error), False
     return parts.filter(error, state), parts.is_whole
+
+
+def message(error: BaseException) -> str:
+    """Its text, with credentials masked as in its arguments."""
+    parts = ExceptionFilter(memory_packer, as_text=True)
+    [text] = parts.filter(error, visible_state(error) | {"args": [str(error)]})["args"]
+    return clean_urls_in(text)
 
 
 def rebuild(cls: type[BaseException], data: dict[str, Any]) -> BaseException:

@@ -15,7 +15,9 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
 def documented_keys(verb):
     reports = MANUAL.partition("## JSON reports")[2]
     [row] = re.findall(rf"^\| `{verb}` \|(.*)", reports.partition("Each of")[0], re.MULTILINE)
-    return set(re.findall(r"`(\w+)`", row + reports.partition("Each of")[2] * (verb == "log")))
+    return set(
+        re.findall(r"`(\w+)`", row + reports.partition("Each of")[2] * (verb in ("log", "show")))
+    )
 
 
 def keys_in(report):
@@ -24,6 +26,7 @@ def keys_in(report):
     if not isinstance(report, dict):
         return set()
     stored = {"state", "old", "new", "label", "args", "value", "dropped_steps"}
+    stored |= {"result", "error_details"}
     return set(report) | keys_in([value for key, value in report.items() if key not in stored])
 
 

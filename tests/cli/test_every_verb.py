@@ -92,10 +92,13 @@ def verbs(group, prefix=()):
 
 
 def test_the_manuals_commands_run(cli, write, store):
-    with store.record("batch-7"):
+    with suppress(casstore.Waiting), store.record("batch-7") as run:
+        run.save({})
+        run.call("extract", len, "a.pdf")
         for invoice in ("inv-42", "inv-43"):
             with suppress(TimeoutError):
                 pay(invoice)
+        run.ask("approve")
     write("receipt.json", '{"paid": true}')
     write("strict.toml", re.search(r"^```toml\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE)[1])
     cli.ok("key", "create", "old.key")

@@ -97,9 +97,9 @@ def test_the_log_has_calls_and_snapshots(cli, store):
         browse(run)
         assert cli.json("runs")[0]["status"] == "running"
     rows = [line.split()[2:] for line in cli.ok("log", "r").splitlines()]
-    assert rows[1][:2] == ["tool", "ok"] and rows[1][3:] == ["ms", 'search(query="cats")']
+    assert rows[1][:3] == ["tool", "0.1", "ok"] and rows[1][4:6] == ["ms", 'search(query="cats")']
     assert rows[2][:3] == ["step", "0", "saved"] and rows[2][-1] == "searched"
-    assert rows[3][1] == "error" and rows[3][-2:] == ["raised", "KeyError"]
+    assert rows[3][2] == "error" and rows[3][6:8] == ["raised", "KeyError:"]
     assert ["step", "1", "unsafe"] in [row[:3] for row in rows]
     entries = cli.json("log", "r")["entries"]
     assert [(e["type"], e.get("depth"), e.get("safe")) for e in entries] == [

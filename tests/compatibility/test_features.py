@@ -3,6 +3,7 @@
 import io
 import subprocess
 import tarfile
+from contextlib import suppress
 
 import pytest
 
@@ -58,6 +59,17 @@ def record_a_stream(store):
         run.save({"text": TEXT * 20})
 
 
+def ask_a_question(store):
+    with pytest.raises(casstore.Waiting), store.record("new") as run:
+        run.ask("approve")
+
+
+def forget_a_call(store):
+    with store.record("new") as run:
+        run.call("size", len, "text")
+    run.forget(*run.calls())
+
+
 def test_the_release_reads_and_continues_updates_and_growing_sealed_text(release, location):
     contract, key = casstore.Contract(encrypt=["text", "secrets"]), bytes(range(32))
     with casstore.open(location, contract=contract, key=key) as store:
@@ -93,7 +105,30 @@ def test_the_release_replays_plain_calls(release, path):
     assert python(program, release) == "8\n"
 
 
-@pytest.mark.parametrize("write", [save_an_exception, append_an_exception, record_a_stream])
+def test_the_release_resumes_a_run_that_failed_in_a_pass_from_its_start(release, path):
+    for docs, from_start in [("ab", False), ("b", True)]:
+        with (
+            casstore.open(path) as store,
+            suppress(KeyError),
+            store.record("r", from_start=from_start) as run,
+        ):
+            run.resume({})
+            run.save({doc: run.call("upper", lambda doc: doc.upper(), doc) for doc in docs})
+            raise KeyError("it failed")
+    program = f"""
+        import casstore
+        from casstore.__main__ import main
+        assert main(["log", "r", "--store", {str(path)!r}]) == 0
+        with casstore.open({str(path)!r}) as store, store.record("r") as run:
+            print(run.resume(), run.call("upper", lambda doc: "paid again", "a"), store.verify().ok)
+    """
+    assert python(program, release).endswith("{'b': 'B'} A True\n")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [save_an_exception, append_an_exception, record_a_stream, ask_a_question, forget_a_call],
+)
 def test_the_release_refuses_a_store_from_its_first_new_data(release, location, write):
     with casstore.open(location) as store:
         store.run("old").save({"n": 1})

@@ -13,7 +13,7 @@ import casstore
 from casstore._cli.app import command
 
 PINNED = Path(__file__).with_name("interface.txt")
-MADE_BY_THE_STORE = (casstore.Store, casstore.Run, casstore.Recording)
+MADE_BY_THE_STORE = (casstore.Store, casstore.Run, casstore.Recording, casstore.LoggedCall)
 PROTOCOLS = ("__enter__", "__aenter__")
 
 
@@ -38,6 +38,8 @@ def class_lines(name, cls):
     fields = list(getattr(cls, "_fields", ()))
     if dataclasses.is_dataclass(cls):
         fields = [field.name for field in dataclasses.fields(cls) if field.name[0] != "_"]
+    elif cls is casstore.LoggedCall:
+        fields = list(cls.__annotations__)
     is_result = cls.__module__ == "casstore._reports"
     is_made = cls in MADE_BY_THE_STORE or is_result or getattr(cls, "_is_protocol", False)
     yield name if is_made else name + parameters(cls if fields else cls.__init__)
@@ -45,7 +47,8 @@ def class_lines(name, cls):
         if member in PROTOCOLS or not member.startswith(("_", "test_")):
             found = getattr(cls, member, None)
             kind = "async " if inspect.iscoroutinefunction(found) else ""
-            yield f"{kind}{name}.{member}{parameters(found) if inspect.isroutine(found) else ''}"
+            is_method = inspect.isroutine(found) and callable(found)  # a cached property is not
+            yield f"{kind}{name}.{member}{parameters(found) if is_method else ''}"
 
 
 def api_lines():

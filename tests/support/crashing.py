@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 
 FORK = multiprocessing.get_context("fork")
 
@@ -24,6 +25,12 @@ def killed(function, *args, **kwargs):
     child.join(60)
     child.kill()
     assert child.exitcode == -signal.SIGKILL
+
+
+def in_child(function, *args, **kwargs):
+    """Run `function` in a process of its own, and return or raise what it did."""
+    with ProcessPoolExecutor(1, FORK) as pool:
+        return pool.submit(function, *args, **kwargs).result(60)
 
 
 class Tally:

@@ -1,4 +1,4 @@
-"""Verbs for whole runs: runs, stats, fork, rm and resolve."""
+"""Verbs for whole runs: runs, stats, fork and rm."""
 
 from contextlib import suppress
 from typing import Annotated
@@ -6,32 +6,62 @@ from typing import Annotated
 import typer
 
 from ..._errors import Corrupt
+from ..._format import heads
 from ..._log.head_updates import check_not_held
+from ..._maintenance.listing import RUN_STATUSES
 from ..._maintenance.whole_run import chosen_keys
-from ..._recorder import resolving
 from ..._reports import RunInfo
-from ..exits import UsageError
-from ..json_input import Input
-from ..options import AsJson, DryRun, KeyFile, RunName, StoreLocation, as_text, as_texts, open_store
+from ..options import (
+    AsJson,
+    DryRun,
+    KeyFile,
+    RunName,
+    StoreLocation,
+    as_text,
+    as_texts,
+    check_choice,
+    open_store,
+)
 from ..output import Span, say, say_json, say_json_list, status, table
 from ..text import size, when
 
 
-def runs(location: StoreLocation = None, key_file: KeyFile = None, as_json: AsJson = False) -> None:
+def runs(
+    wanted: Annotated[
+        str | None,
+        typer.Option("--status", metavar="STATUS", help=f"One of: {', '.join(RUN_STATUSES)}."),
+    ] = None,
+    prefix: Annotated[
+        str, typer.Option("--prefix", metavar="TEXT", help="Only names that start with this.")
+    ] = "",
+    location: StoreLocation = None,
+    key_file: KeyFile = None,
+    as_json: AsJson = False,
+) -> None:
     """List the runs, and how each stands."""
+    check_choice("--status", wanted, RUN_STATUSES)
     with open_store(location, key_file) as store:
+        found = (run for run in store.runs(as_text(prefix)) if _has_status(run, wanted))
         if as_json:
-            say_json_list(store.runs())
+            say_json_list(found)
             return
-        header = "RUN", "STEPS", "LOGICAL", "UPDATED (UTC)", "STATUS"
-        if not table(header, map(_row, store.runs()), right={1, 2}):
-            say("The store has no runs.")
+        header = "RUN", "STEPS", "LOGICAL", "UPDATED (UTC)", "STATUS", ""
+        if not table(header, map(_row, found), right={1, 2}):
+            say("No run matches." if wanted or prefix else "The store has no runs.")
+
+
+def _has_status(run: RunInfo, wanted: str | None) -> bool:
+    """A job that caught `Waiting` and went on still wants its answer."""
+    return wanted in (None, run.status) or (wanted == heads.WAITING and bool(run.waiting_for))
 
 
 def _row(run: RunInfo) -> list[Span]:
     updated = when(run.updated) if run.updated else ""
     standing = status(run.status) if run.status else (run.adapter or "-", "dim")
-    return [run.name, f"{run.steps:,}", size(run.logical_bytes), updated, standing]
+    remark = "answered; start it again" if run.status == heads.WAITING else ""
+    if run.waiting_for:
+        remark = f"needs an answer to {', '.join(run.waiting_for)}"
+    return [run.name, f"{run.steps:,}", size(run.logical_bytes), updated, standing, remark]
 
 
 def stats(
@@ -104,37 +134,3 @@ def rm(
         say_json({"dry_run": dry_run, "runs": names})
     elif not dry_run:
         say(("`casstore gc` erases the bytes and frees the room.", "dim"))
-
-
-def resolve(
-    run: RunName,
-    effect: Annotated[
-        str,
-        typer.Argument(metavar="EFFECT", callback=as_text, help="As `casstore log` names it."),
-    ],
-    result_file: Annotated[
-        str | None,
-        typer.Option(
-            "--applied", metavar="FILE", help="It happened. FILE holds its result, as JSON."
-        ),
-    ] = None,
-    not_applied: Annotated[
-        bool, typer.Option("--not-applied", help="It did not happen, so a resume may run it.")
-    ] = False,
-    location: StoreLocation = None,
-    key_file: KeyFile = None,
-    as_json: AsJson = False,
-) -> None:
-    """Settle an effect that is in doubt."""
-    applied = result_file is not None
-    if applied == not_applied:
-        raise UsageError("give either --applied FILE or --not-applied")
-    result = None if result_file is None else Input(result_file).value()
-    with open_store(location, key_file) as store:
-        label = resolving.resolve(store._engine, run, effect, applied=applied, result=result)
-    if as_json:
-        say_json({"run": run, "effect": label, "applied": applied})
-    elif applied:
-        say((label, "bold"), " is settled as applied. A resume replays this result.")
-    else:
-        say((label, "bold"), " is settled as not applied. A resume runs it.")

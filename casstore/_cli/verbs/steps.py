@@ -8,6 +8,7 @@ from ..._errors import Error, InvalidInput, MissingKey
 from ..._format.heads import run_key
 from ..._guard import Guard
 from ..._limits import check_name
+from ..._recorder.timeline import Timeline
 from ..._reports import moment
 from ..._secrets.sealing import Sealer
 from ..._snapshots import step_differences, step_trees, unsealer
@@ -15,6 +16,8 @@ from ..._values.diff import ABSENT
 from ..._values.encode import encode_in_memory
 from ..._values.plain import to_plain
 from ..._values.tree import path_text, read_tree
+from ..entries import Entries, Entry
+from ..exits import UsageError
 from ..json_input import Input
 from ..options import (
     AsJson,
@@ -31,11 +34,13 @@ from ..options import (
     open_store,
 )
 from ..outline import brief, say_outline
-from ..output import say, say_json, say_json_list
+from ..output import say, say_json, say_json_list, status
 from ..progress import progress
-from ..text import count, ranges, size, when
+from ..text import count, duration, ranges, size, when
+from ..text_diff import say_changed_lines
 
 _CUT_NOTICE = "Long values are cut; --json gives them whole.", "dim"
+_LONG_TEXT = 100  # characters
 _SIDES = {"old": ("- ", "red"), "new": ("+ ", "green")}
 
 
@@ -117,14 +122,25 @@ def show(
     run: RunName,
     step: Step = -1,
     fields: Fields = None,
+    call_id: Annotated[
+        str | None,
+        typer.Option("--call", metavar="ID", help="Show a call, as `casstore log` numbers it."),
+    ] = None,
     reveal: Reveal = False,
     location: StoreLocation = None,
     key_file: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a step's state."""
+    """Show a step's state, or a call's arguments and result."""
+    if call_id is not None and (step != -1 or fields):
+        raise UsageError("--call cannot be combined with --step or --field")
     with open_store(location, key_file) as store:
         engine = store._engine
+        if call_id is not None:
+            timeline = Timeline(engine, run_key(run))
+            call = Entries(engine, timeline, reveal=reveal).of(timeline.call(call_id))
+            _say_call(run, call, as_json=as_json)
+            return
         manifest, trees = step_trees(engine, run_key(run), step, reveal=reveal, fields=fields)
         stored_label = encode_in_memory(manifest.note.get("label"))
         label = to_plain(read_tree(stored_label, unsealer(engine, reveal)))
@@ -136,6 +152,20 @@ def show(
     title = f"{run}, step {manifest.step}" + ("" if label is None else f" {brief(label, 80)}")
     say((title, "bold"), (f"  {when(time)} UTC  {size(manifest.size)}  {step_id[:12]}", "dim"))
     if sum(say_outline(name, value) for name, value in state.items()):
+        say(_CUT_NOTICE)
+
+
+def _say_call(run: str, call: Entry, *, as_json: bool) -> None:
+    if as_json:
+        say_json({"run": run} | call)
+        return
+    took = "" if call["seconds"] is None else f"  {duration(call['seconds'])}"
+    title = f"{run}, {call['type']} {call['id']}: {call['name']}  "
+    say((title, "bold"), status(call["status"]), (f"  {when(call['time'])} UTC{took}", "dim"))
+    parts = {"args": call["args"], "result": call["result"]}
+    if call["error"]:
+        parts = {"args": call["args"], f"raised {call['error']}": call["error_details"]}
+    if sum(say_outline(name, value) for name, value in parts.items()):
         say(_CUT_NOTICE)
 
 
@@ -163,6 +193,10 @@ def diff(
         return
     was_cut = False
     for change in changes:
+        texts = [text for side in _SIDES if type(text := change.get(side)) is str]
+        if len(texts) == 2 and max(map(len, texts)) > _LONG_TEXT and texts[0] != texts[1]:
+            was_cut |= say_changed_lines(change["path"], *texts)
+            continue
         for side, (mark, style) in _SIDES.items():
             if side in change:
                 was_cut |= say_outline(change["path"], change[side], mark=mark, style=style)
