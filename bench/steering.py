@@ -17,7 +17,6 @@ TURNS = 40
 
 
 def fill(folder, calls, texts):
-    """One call is forgotten, since a reader must then also look for such marks."""
     with casstore.open(folder) as store:
         with store.record("job") as run:
             run.resume({})
@@ -25,9 +24,7 @@ def fill(folder, calls, texts):
                 run.call("extract", lambda doc: texts[doc % len(texts)], doc)
                 if doc % 50 == 24:
                     run.save({"cursor": doc})
-        ids = [call.id for call in run.calls()]
-        run.forget(ids[3])
-    return ids
+        return [call.id for call in run.calls()]
 
 
 def run_command(folder, *arguments):
@@ -45,39 +42,53 @@ def peak_while_listing(folder, calls):
     return peak
 
 
+def command_times(folders, ids):
+    """Median ms, by the number of calls and then the command."""
+    seconds = {calls: {"log --last 20": [], "show --call": []} for calls in folders}
+    for turn in range(TURNS):
+        for calls in in_turn(turn, folders):
+            log, show = seconds[calls].values()
+            call_id = ids[calls][calls * turn // TURNS]
+            log.append(timed(run_command, folders[calls], "log", "job", "--last", "20"))
+            show.append(timed(run_command, folders[calls], "show", "job", "--call", call_id))
+    return {
+        calls: {name: latency(times)["median_ms"] for name, times in found.items()}
+        for calls, found in seconds.items()
+    }
+
+
 def main(argv=None):
     args = options(__doc__).parse_args(argv)
     [(_, messages)] = transcripts(args.data, "coding", args.run)
     texts = [message["content"][:300] for message in messages]
     long = max(SHORT * 20, args.steps or LONG)
-    sizes = SHORT, long // 10, long
-    seconds = {calls: {"log --last 20": [], "show --call": []} for calls in sizes}
     with tempfile.TemporaryDirectory() as scratch:
-        folders = {calls: Path(scratch, str(calls)) for calls in sizes}
+        folders = {calls: Path(scratch, str(calls)) for calls in (SHORT, long // 10, long)}
         ids = {calls: fill(folder, calls, texts) for calls, folder in folders.items()}
-        for turn in range(TURNS):
-            for calls in in_turn(turn, sizes):
-                log, show = seconds[calls].values()
-                call_id = ids[calls][calls * turn // TURNS]
-                log.append(timed(run_command, folders[calls], "log", "job", "--last", "20"))
-                show.append(timed(run_command, folders[calls], "show", "job", "--call", call_id))
         peaks = {calls: peak_while_listing(folder, calls) for calls, folder in folders.items()}
-    medians = {
-        calls: {name: latency(times)["median_ms"] for name, times in found.items()}
-        for calls, found in seconds.items()
-    }
-    rows = [
-        [f"{calls:,}", *(f"{ms:.1f} ms" for ms in medians[calls].values()), size_text(peaks[calls])]
-        for calls in sizes
-    ]
+        times = {"as recorded": command_times(folders, ids)}
+        for calls, folder in folders.items():
+            run_command(folder, "forget", "job", ids[calls][3])
+        times["after a forget"] = command_times(folders, ids)
     ratios = {
-        f"`{name}` on {long:,} calls, over {SHORT}": ms / medians[SHORT][name]
+        f"`{name}` on {long:,} calls over {SHORT}, {case}": ms / medians[SHORT][name]
+        for case, medians in times.items()
         for name, ms in medians[long].items()
     } | {f"memory to list {long:,} calls, over a tenth": peaks[long] / peaks[long // 10]}
     targets = [Target(f"{claim}: at most 2 x", f"{x:.2f} x", x <= 2) for claim, x in ratios.items()]
-    tables = [table(["Calls", "`log --last 20`", "`show --call`", "Peak to list all"], rows)]
-    results = {"median_ms": medians, "peak_bytes": peaks}
-    report("steering", results, tables, data=args.data, targets=targets, out=args.out)
+    rows = [
+        [
+            f"{calls:,}",
+            *(f"{ms:.1f}" for medians in times.values() for ms in medians[calls].values()),
+            size_text(peak),
+        ]
+        for calls, peak in peaks.items()
+    ]
+    headers = ["Calls", "log, ms", "show, ms", "log after a forget", "show after a forget", "Peak"]
+    results = {"median_ms": times, "peak_bytes": peaks}
+    report(
+        "steering", results, [table(headers, rows)], data=args.data, targets=targets, out=args.out
+    )
 
 
 if __name__ == "__main__":
