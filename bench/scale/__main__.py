@@ -18,8 +18,6 @@ CASES = {
     "shapes": shapes.plain,
     "sealed": shapes.sealed,
     "writers": contention.writers,
-    "busy": contention.busy_thread,
-    "first-save": contention.first_save,
 }
 
 

@@ -1,9 +1,6 @@
-"""Saves that compete with other writers, with a busy thread, or with loading the library."""
+"""Saves that compete with other writers, in threads or in processes."""
 
 import multiprocessing
-import subprocess
-import sys
-import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
@@ -15,21 +12,6 @@ from ..measure import latency, timed
 
 WRITERS = 8
 STEPS = 200
-PROCESSES = 20
-
-_FRESH_PROCESS = """
-import sys, time
-times = [time.perf_counter()]
-import casstore
-times.append(time.perf_counter())
-run = casstore.open(sys.argv[1]).run("r")
-times.append(time.perf_counter())
-state = run.restore()
-times.append(time.perf_counter())
-run.save({"messages": [*state["messages"], "one more"]})
-times.append(time.perf_counter())
-print(*(after - before for before, after in zip(times, times[1:])))
-"""
 
 
 def _messages(args):
@@ -69,36 +51,3 @@ def writers(scratch, args):
             assert store.stats().steps == len(saves)
         rows.append({"case": case, "saves a second": rate, "save": latency(saves)})
     return rows, []
-
-
-def busy_thread(scratch, args):
-    messages, done = _messages(args)[: args.steps or STEPS], threading.Event()
-
-    def spin():
-        while not done.is_set():
-            pass
-
-    def measure(case):
-        with casstore.open(scratch / case) as store:
-            run = store.run("r")
-            saves = _save_steps(run, messages)
-            restores = [timed(run.restore, step) for step in range(0, len(saves), 10)]
-        return {"case": case, "save": latency(saves), "restore": latency(restores)}
-
-    alone = measure("alone")
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(spin)
-        try:
-            return [alone, measure("beside a busy Python thread")], []
-        finally:
-            done.set()
-
-
-def first_save(scratch, args):
-    _write(scratch, _messages(args)[: args.steps], "r")
-    command = [sys.executable, "-c", _FRESH_PROCESS, scratch]
-    runs = [subprocess.check_output(command).split() for _ in range(args.steps or PROCESSES)]
-    stages = zip(("import", "open", "restore", "save"), zip(*runs, strict=True), strict=True)
-    return [
-        {"case": stage, "time": latency(list(map(float, times)))} for stage, times in stages
-    ], []
