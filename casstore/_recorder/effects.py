@@ -85,7 +85,7 @@ class _Attempt:
         if session.replay_only:
             raise await store(lambda: miss(session, call))
         self._check_nothing_stranded()
-        if any(outer.slot and outer.slot.is_forgotten for outer in call.ancestors()):
+        if any(outer.slot and outer.slot.was_forgotten for outer in call.ancestors()):
             await store(self._check_no_twin)
         await store(lambda: self._record(entries.BEGUN, heads.BEGUN))
         self.has_run = True
@@ -116,10 +116,12 @@ class _Attempt:
     def _check_no_twin(self) -> None:
         """A forgotten call may make a new id for the effect that it applied before."""
         for outer in self._call.ancestors():
-            applied = outer.slot.applied if outer.slot and outer.slot.is_forgotten else ()
-            for key in set(applied) - self._session.ledger.met:
+            begun = outer.slot.effects if outer.slot and outer.slot.was_forgotten else ()
+            for key in set(begun) - self._session.ledger.met:
                 effect = Effect.read(self._engine, key)
-                if effect and effect.head.name == self._call.spec.name:
+                if effect is None or effect.head.status == heads.NOT_APPLIED:
+                    continue
+                if effect.head.name == self._call.spec.name:
                     raise EffectMismatch(
                         f"the forgotten call of {outer.spec.name!r} applied {effect.label!r}, and"
                         " now gives that effect another id. If a second one is meant, change the"

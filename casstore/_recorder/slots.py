@@ -39,11 +39,12 @@ class Slot:
     time: int = 0  # of that entry
     note: Note = field(default_factory=dict)
     retry: bool = False  # its outcome is not to be replayed
-    is_forgotten: bool = False
+    was_forgotten: bool = False  # it or a call inside it, at any time
     is_taken: bool = False
     has_inner_calls: bool = False
     positions: list[int] = field(default_factory=list)  # of its entries, and its descendants'
-    applied: list[bytes] = field(default_factory=list)  # the effects among them with a result
+    effects: list[bytes] = field(default_factory=list)  # the effects among them
+    applied: list[bytes] = field(default_factory=list)  # those with a result
     outlived: list[bytes] = field(default_factory=list)  # those of restartables that raised
 
     @property
@@ -79,7 +80,7 @@ class Slot:
         self.positions.append(entry.position)
         if "forgets" in note:
             if note["forgets"] == self.outcome:
-                self.outcome, self.retry, self.is_forgotten = 0, True, True
+                self.outcome, self.retry, self.was_forgotten = 0, True, True
             return
         if status == entries.RETRY or "built_on" in note:
             self.retry = status == entries.RETRY
@@ -90,9 +91,11 @@ class Slot:
             self.note, self.time, self.retry = note, entry.time, bool(note.get("tentative"))
             fields = (entry.fields.get(name.encode()) for name in IDENTIFYING)
             self.spelling = tuple(field.line for field in fields if field)
-            self.arguments, self.is_forgotten = entry.position, False
+            self.arguments = entry.position
         effect = note.get("effect", b"")
         self.place = Place(self.within, note["call"], note.get("version"), effect)
+        if effect and status == entries.BEGUN and note["type"] == entries.EFFECT:
+            self.effects.append(effect)
         if effect and status == entries.OK:
             self.applied.append(effect)
 
@@ -124,6 +127,8 @@ def read_slots(records: Iterable[Manifest], *, has_failed: bool) -> dict[int, Sl
             outer = slots[slot.within]
             outer.has_inner_calls = True
             outer.positions += slot.positions
+            outer.was_forgotten |= slot.was_forgotten
+            outer.effects += slot.effects
             outer.applied += slot.applied
             outer.outlived += slot.outlived
     return slots

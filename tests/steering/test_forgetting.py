@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import uuid
 
 import pytest
@@ -152,3 +153,43 @@ def test_it_stays_forgotten_in_a_copy_and_an_export(path, tmp_path, store, tally
     for paid, name in enumerate("ab", 3):
         batch(tmp_path / name, tally, 2, from_start=True)
         assert tally["read"] == paid
+
+
+@pytest.mark.parametrize("history", ["failed since", "resolved", "unfinished"])
+def test_no_history_lets_a_forgotten_call_give_its_effect_a_new_id(store, tally, history):
+    def job(stops_at=None):
+        def reach(place, error=OSError):
+            if place == stops_at:
+                raise error
+
+        @casstore.tool
+        def new_order():
+            tally.add("order")
+            return tally["order"]
+
+        @casstore.effect(id=lambda order: order)
+        def pay(order):
+            tally.add("pay")
+            reach("pay")
+
+        @casstore.tool
+        def buy():
+            reach("start")
+            pay(new_order())
+            reach("end", KeyboardInterrupt)
+
+        with contextlib.suppress(OSError, KeyboardInterrupt), store.record("job"):
+            buy()
+
+    run = store.run("job")
+    job({"resolved": "pay", "unfinished": "end"}.get(history))
+    if history == "resolved":
+        run.resolve("pay:1", result=None)
+        job()
+    run.forget(*run.calls(name="new_order"))
+    if history == "failed since":
+        job("start")
+    for _ in range(2):
+        with pytest.raises(casstore.EffectMismatch, match="another id"):
+            job()
+    assert tally["pay"] == 1
