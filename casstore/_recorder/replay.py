@@ -10,7 +10,7 @@ from . import raised
 from .call import Call
 from .candidates import Candidates
 from .log_reader import LogReader
-from .slots import Place, Slot, read_slots
+from .slots import Place, Slot, read_slots, superseded
 
 
 class Replay:
@@ -43,9 +43,9 @@ class Replay:
         self._slots: dict[Place, list[Slot]] = {}
         self._candidates: dict[Place, Candidates] = {}
         # An outcome that cannot be replayed waits behind the retry that succeeded.
-        for slot in sorted(
-            slots.values(), key=lambda s: s.is_void and (s.retry or not replay_only)
-        ):
+        behind = superseded(self.outermost)
+        behind |= {s for s in slots.values() if s.is_void and (s.retry or not replay_only)}
+        for slot in sorted(slots.values(), key=behind.__contains__):
             if slot.ticket in skip or slot.place is None:
                 self._account_for(slot)
             else:

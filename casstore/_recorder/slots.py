@@ -1,6 +1,6 @@
 """The calls that a stretch of a run's log holds, each put together from its entries."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -46,6 +46,10 @@ class Slot:
     effects: list[bytes] = field(default_factory=list)  # the effects among them
     applied: list[bytes] = field(default_factory=list)  # those with a result
     outlived: list[bytes] = field(default_factory=list)  # those of restartables that raised
+
+    @property
+    def attempt(self) -> int:
+        return self.ticket >> TICKET_BITS
 
     @property
     def failed(self) -> bool:
@@ -132,3 +136,16 @@ def read_slots(records: Iterable[Manifest], *, has_failed: bool) -> dict[int, Sl
             outer.applied += slot.applied
             outer.outlived += slot.outlived
     return slots
+
+
+def superseded(slots: Collection[Slot]) -> set[Slot]:
+    """Calls that were given up, then hidden by a snapshot, and made anew by a later attempt."""
+    latest = {(slot.place, slot.spelling): slot for slot in slots}
+    return {
+        slot
+        for slot in slots
+        if (slot.retry or not slot.outcome)
+        and not slot.was_forgotten
+        and (twin := latest[slot.place, slot.spelling]).attempt > slot.attempt
+        and min(twin.positions) > max(slot.positions)
+    }

@@ -18,7 +18,7 @@ from .._values.tree import Encoded, Path, path_text, read_tree
 from . import entries
 from .identity import no_key
 from .log_reader import LogReader
-from .slots import TICKET_BITS, Slot
+from .slots import Slot
 
 _SHOWN = 3
 
@@ -140,13 +140,13 @@ class StrictReplay:
         attempts: dict[object, set[int]] = {}
         for slot in outermost:
             if slot.is_taken:
-                attempts.setdefault(slot.likeness, set()).add(slot.ticket >> TICKET_BITS)
+                attempts.setdefault(slot.likeness, set()).add(slot.attempt)
         unmade = [
             f"{slot.note['call']!r} ({positions.entry_id(slot.arguments)})"
             for slot in outermost
             if self._is_owed(slot) and slot.note.get("effect") not in met
             # A resume makes a call again if its result is not in the state.
-            if not attempts.get(slot.likeness, set()) - {slot.ticket >> TICKET_BITS}
+            if not attempts.get(slot.likeness, set()) - {slot.attempt}
         ]
         if unmade:
             raise ReplayMiss(

@@ -92,3 +92,33 @@ def test_calls_whose_input_changed_are_no_cause_for_a_warning(path, tally):
 
 def test_a_new_run_may_start_from_the_start(path, tally):
     assert len(batch(path, tally, 2, from_start=True)["done"]) == 2
+
+
+@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
+def test_a_failure_that_a_last_save_hid_gives_way_to_its_retry(store, tally, error):
+    read = tools_for(tally)[0]
+
+    def job(recording, fails_at=None):
+        @casstore.tool
+        def study(doc):
+            tally.add("study")
+            text = read(doc)
+            if doc == fails_at:
+                raise error
+            return text
+
+        with recording as run:
+            state = run.resume({"texts": []})
+            try:
+                for doc in "abc"[len(state["texts"]) :]:
+                    state["texts"].append(study(doc))
+            finally:
+                run.save(state)
+
+    with pytest.raises(error):
+        job(store.record("job"), fails_at="b")
+    job(store.record("job"))
+    paid = tally.lines()
+    job(store.replay("job", states=False))
+    job(store.record("job", from_start=True))
+    assert tally.lines() == paid
