@@ -7,6 +7,7 @@ from .._errors import MissingKey
 from .._format.framing import parsing
 from .._values.comparable import Comparer
 from .._values.tree import Encoded, Unseal, children
+from . import entries
 from .spec import Spec, encoded_argument
 
 Identity = frozenset[tuple[str, bytes]]  # the name and digest of each argument that counts
@@ -52,7 +53,9 @@ def changed_arguments(
     spec: Spec, unseal: Unseal | None, ours: Mapping[str, Encoded], theirs: Mapping[str, Encoded]
 ) -> list[str]:
     """Of two calls that claim to be one effect or question."""
-    identifier = Identifier(spec, unseal, Comparer("loose"))
+    # What looks like a cache may be the very thing that a person approved.
+    comparer = Comparer("strict" if spec.type == entries.QUESTION else "loose")
+    identifier = Identifier(spec, unseal, comparer)
     return differing(identifier.identity(ours), identifier.identity(theirs))
 
 

@@ -1,7 +1,9 @@
 import asyncio
 import contextlib
+import dataclasses
 import time
 
+import pydantic
 import pytest
 
 import casstore
@@ -214,3 +216,27 @@ def test_a_question_is_not_forgotten_or_asked_outside_the_block(path, store, tal
         run.forget(*run.calls(name="approve"))
     with pytest.raises(casstore.InvalidInput, match="`with` block"):
         store.record("refund").ask("approve")
+
+
+@dataclasses.dataclass
+class Refund:
+    cents: int = dataclasses.field(compare=False)
+
+
+class PrivateRefund(pydantic.BaseModel):
+    _cents: int = 0
+
+    def __init__(self, cents):
+        super().__init__()
+        self._cents = cents
+
+
+@pytest.mark.parametrize("refund", [Refund, PrivateRefund])
+def test_every_stored_field_is_part_of_a_question(store, refund):
+    with store.record("job") as run:
+        with pytest.raises(casstore.Waiting):
+            run.ask("approve", refund(500))
+        run.answer("approve", True)
+        assert run.ask("approve", refund(500))
+        with pytest.raises(casstore.EffectMismatch):
+            run.ask("approve", refund(900))
