@@ -28,7 +28,7 @@ from .misses import Misses
 from .mode import Mode
 from .open_streams import OpenStreams
 from .pending_calls import PendingCalls
-from .safe_point import Activity
+from .safe_point import Activity, current_task
 from .slots import TICKET_BITS
 from .strict import StrictReplay
 
@@ -59,6 +59,8 @@ class Session:
         self._latest_is_ahead = False  # it may reflect calls that are still to be replayed
         self._in_flight = InFlight()
         self._verdicts: dict[int, Note] = {}  # by ticket, until they are committed
+        self._opener = threading.get_ident(), current_task()
+        self.is_sequential = True  # all calls have come from the block's own thread and task
         self._map_has_failed = False  # since the last safe snapshot
         self.effect_locks = EffectLocks()
         self.failures = Failures()
@@ -247,6 +249,7 @@ class Session:
         """Gives the call its ticket, and its slot if an earlier attempt made it too."""
         with self.lock:
             self._in_flight.check_distinct(call)
+            self.is_sequential &= self._opener == (threading.get_ident(), current_task())
             earlier_try = self._in_flight.take_abandoned(call)
             call.slot = earlier_try.slot if earlier_try else self.pending.take(call)
             self.failures.begin(call)
@@ -333,7 +336,7 @@ class Session:
             # Another thread may have begun a call while the state was being captured.
             is_safe = boundary.note is not _UNSAFE and boundary.started == self._activity.started
             if self.strict:
-                self.strict.check_state(draft, is_safe=is_safe)
+                self.strict.check_state(draft, is_safe=is_safe, is_sequential=self.is_sequential)
             if self.replay_only:
                 return []
             self._map_has_failed &= not is_safe

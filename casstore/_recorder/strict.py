@@ -1,7 +1,8 @@
 """The checks of `Store.replay`: every logged call is made, and every saved state is as recorded."""
 
-from bisect import bisect_right
-from collections.abc import Collection, Iterable, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 from .._errors import ReplayMiss
@@ -27,6 +28,7 @@ class _Step(NamedTuple):
     position: int
     digest: int  # of its fields as stored
     is_optional: bool  # a crash or another writer may be why it is there
+    is_unsafe: bool
 
 
 class StrictReplay:
@@ -50,7 +52,8 @@ class StrictReplay:
         # state again after each crash, so the steps from any such one may be the whole run.
         first = next((step.digest for step in self._steps if not step.is_optional), None)
         self._next = {0} | {at for at, step in enumerate(self._steps) if step.digest == first}
-        self._unchecked = 0  # saves that were unsafe here, and may have been safe then
+        self._required = [at for at, step in enumerate(self._steps) if not step.is_optional]
+        self._difference = ""  # of a save that passed only as an unsafe step
         self._state: dict[str, Encoded] = {}
         self.miss: ReplayMiss | None = None  # the first, which the job may have caught
 
@@ -65,31 +68,46 @@ class StrictReplay:
                 start, self._steps = note["start"], []
             digest = hash(frozenset(field.line for field in record.fields.values()))
             is_repeat = bool(self._steps) and self._steps[-1].digest == digest
-            self._steps.append(_Step(record.position, digest, is_repeat or "since" not in note))
+            is_optional = is_repeat or "since" not in note
+            self._steps.append(_Step(record.position, digest, is_optional, "unsafe" in note))
 
     def missed(self, problem: str) -> ReplayMiss:
         miss = ReplayMiss(problem)
         self.miss = self.miss or miss
         return miss
 
-    def check_state(self, draft: Draft, *, is_safe: bool) -> None:
-        """Unsafe saves are not compared, since their order depends on timing."""
+    def check_state(self, draft: Draft, *, is_safe: bool, is_sequential: bool) -> None:
+        """Unsafe saves are not compared. Among tasks or threads, timing decides which those are."""
         if not self._checks_states:
             return
         self._apply(draft)
-        if not is_safe:
-            self._unchecked += 1
-            return
-        reachable = sorted({at for start in self._next for at in self._reachable(start)})
-        found = {at: self._differences(self._steps[at].position) for at in reachable}
-        if matched := {at + 1 for at, paths in found.items() if not paths}:
-            self._next, self._unchecked = matched, 0
-            return
-        if not found:
-            raise self.missed(f"run {self._run!r} has no further step for this save")
-        at = min(reachable, key=lambda at: (self._steps[at].is_optional, len(found[at])))
-        step, where = positions.describe(self._steps[at].position), _listed(found[at])
-        raise self.missed(f"the saved state differs from {step} of run {self._run!r} in {where}")
+        found: dict[int, list[str]] = {}
+
+        def fits(at: int) -> bool:
+            if not is_safe or (self._steps[at].is_unsafe and not is_sequential):
+                return True
+            found[at] = self._differences(self._steps[at].position)
+            return not found[at]
+
+        matched = {at + 1 for at in self._fitting(fits)}
+        if found:
+            at = min(found, key=lambda at: (self._steps[at].is_optional, len(found[at])))
+            step, where = positions.describe(self._steps[at].position), _listed(found[at])
+            problem = f"the saved state differs from {step} of run {self._run!r} in {where}"
+            self._difference = (self._difference or problem) if all(found.values()) else ""
+        if is_safe and not matched:
+            no_step = f"run {self._run!r} has no further step for this save"
+            raise self.missed(self._difference or no_step)
+        self._next = matched or self._next
+
+    def _fitting(self, fits: Callable[[int], bool]) -> Iterator[int]:
+        """Of a stretch of optional steps, the first that fits is enough: the rest can follow it."""
+        starts = {bisect_left(self._required, at): at for at in sorted(self._next, reverse=True)}
+        for index, start in starts.items():
+            required = self._required[index : index + 1]
+            optional = range(start, required[0] if required else len(self._steps))
+            yield from islice(filter(fits, optional), 1)
+            yield from filter(fits, required)
 
     def _apply(self, draft: Draft) -> None:
         kept = self._state.items() if draft.merge else ()
@@ -99,14 +117,6 @@ class StrictReplay:
             lists = (read_tree(data, self._unseal) for data in (state.get(name), items) if data)
             state[name] = encode_in_memory([item for part in lists for item in part])
         self._state = state
-
-    def _reachable(self, start: int) -> Iterable[int]:
-        skips = self._unchecked
-        for at in range(start, len(self._steps)):
-            yield at
-            skips -= not self._steps[at].is_optional
-            if skips < 0:
-                return
 
     def _differences(self, position: int) -> list[str]:
         step, state = self._log.record(position), self._state
@@ -132,9 +142,10 @@ class StrictReplay:
         """`met` has the keys of the effects and questions that the job came to."""
         self._check_calls(outermost, met)
         unsaved = [step for step in self._steps[max(self._next) :] if not step.is_optional]
-        if self._checks_states and len(unsaved) > self._unchecked:
+        if self._checks_states and unsaved:
             step = positions.describe(unsaved[0].position)
-            raise ReplayMiss(f"run {self._run!r} has steps that were never saved, from {step} on")
+            never_saved = f"run {self._run!r} has steps that were never saved, from {step} on"
+            raise ReplayMiss(self._difference or never_saved)
 
     def _check_calls(self, outermost: Collection[Slot], met: Collection[bytes]) -> None:
         attempts: dict[object, set[int]] = {}

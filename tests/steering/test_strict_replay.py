@@ -160,3 +160,46 @@ def test_a_missing_or_thinned_run_is_refused(path, store):
     store.gc(keep_last=1)
     with pytest.raises(casstore.ReplayMiss, match="gc has dropped"), store.replay("chat"):
         pass
+
+
+def test_a_save_that_was_unsafe_may_be_safe_in_the_replay(store):
+    async def job(recording, mark=""):
+        turns = [asyncio.Event() for _ in range(4)]
+
+        @casstore.tool
+        async def slow(n):
+            await turns[n].wait()
+            return n
+
+        async with recording as run:
+            state = run.resume({})
+            tasks = [asyncio.create_task(slow(n)) for n in range(3)]
+            for n, task in enumerate(tasks):
+                turns[n].set()
+                await asyncio.wait(tasks, timeout=0.2)
+                state[f"doc{n}"] = f"{await task}{mark}"
+                run.save(state)
+
+    asyncio.run(job(store.record("job")))
+    asyncio.run(job(store.replay("job")))
+    with pytest.raises(casstore.ReplayMiss, match=r"differs from step 2 .* doc0"):
+        asyncio.run(job(store.replay("job"), "!"))
+
+
+def test_unsafe_steps_do_not_excuse_a_changed_safe_one(store):
+    def job(recording, middle="same"):
+        @casstore.tool
+        def report(n):
+            run.save({"progress": n})
+
+        with recording as run:
+            run.resume({})
+            for phase in (middle, "end"):
+                run.map(lambda n: run.save({"item": n}), range(3))
+                report(phase == "end")
+                run.save({"phase": phase})
+
+    job(store.record("job"))
+    job(store.replay("job"))
+    with pytest.raises(casstore.ReplayMiss, match="differs from step"):
+        job(store.replay("job"), "other")
