@@ -14,6 +14,7 @@ A step saved by a recording also says how it relates to the log:
     since   the position of the last record when the state was captured
     open    ranges of earlier positions whose calls the state does not reflect yet
     start   the attempt that saved it, if that went through the run again from its start
+    handling  an exception was being handled, which a replay of the run may never meet
 
 The recorder's entries are described in `_recorder/entries.py`.
 """

@@ -61,6 +61,7 @@ class Session:
         self._verdicts: dict[int, Note] = {}  # by ticket, until they are committed
         self._opener = threading.get_ident(), current_task()
         self.is_sequential = True  # all calls have come from the block's own thread and task
+        self._outer_error = sys.exception()  # being handled around the whole block
         self._map_has_failed = False  # since the last safe snapshot
         self.effect_locks = EffectLocks()
         self.failures = Failures()
@@ -344,6 +345,8 @@ class Session:
             seen = failures.built_on_by_all() if is_safe else failures.built_on_by_snapshot()
             verdicts = self._with_pending(seen)
         draft = draft._replace(note=draft.note | (boundary.note if is_safe else _UNSAFE))
+        if (error := sys.exception()) is not None and error is not self._outer_error:
+            draft = draft._replace(note=draft.note | {"handling": True})
         if self.mode.from_start:
             start = {"start": self.head.attempt}
             draft = draft._replace(note=draft.note | start, after=self.head.latest)

@@ -27,7 +27,7 @@ _SHOWN = 3
 class _Step(NamedTuple):
     position: int
     digest: int  # of its fields as stored
-    is_optional: bool  # a crash or another writer may be why it is there
+    is_optional: bool  # a crash, an error or another writer may be why it is there
     is_unsafe: bool
 
 
@@ -68,7 +68,7 @@ class StrictReplay:
                 start, self._steps = note["start"], []
             digest = hash(frozenset(field.line for field in record.fields.values()))
             is_repeat = bool(self._steps) and self._steps[-1].digest == digest
-            is_optional = is_repeat or "since" not in note
+            is_optional = is_repeat or "since" not in note or "handling" in note
             self._steps.append(_Step(record.position, digest, is_optional, "unsafe" in note))
 
     def missed(self, problem: str) -> ReplayMiss:

@@ -203,3 +203,30 @@ def test_unsafe_steps_do_not_excuse_a_changed_safe_one(store):
     job(store.replay("job"))
     with pytest.raises(casstore.ReplayMiss, match="differs from step"):
         job(store.replay("job"), "other")
+
+
+def test_a_step_saved_on_the_way_out_is_not_owed(store):
+    def job(recording, saves=True):
+        with recording as run:
+            state = run.resume({"answers": [], "status": "busy"})
+            for n in range(len(state["answers"]), 2):
+                try:
+                    state["answers"].append(run.ask(f"approve {n}"))
+                except casstore.Waiting:
+                    run.save(state | {"status": "waiting"})
+                    raise
+                state["status"] = "busy"
+                if saves:
+                    run.save(state)
+
+    def until_done(n=0):
+        try:
+            job(store.record("job"))
+        except casstore.Waiting:
+            store.run("job").answer(f"approve {n}", True)
+            until_done(n + 1)
+
+    until_done()
+    job(store.replay("job"))
+    with pytest.raises(casstore.ReplayMiss, match="never saved"):
+        job(store.replay("job"), saves=False)
