@@ -179,11 +179,13 @@ def _close(session: Session, error: BaseException | None) -> list[str]:
         session.close(failure)
         raise
     try:
-        has_finished = status_after(error) == heads.FINISHED
+        status = status_after(error)
+        has_finished = status == heads.FINISHED
         if strict := session.strict:
             if strict.miss and strict.miss is not error:  # the job caught it
                 raise strict.miss
-            if has_finished:
+            # How far other tasks get before `Waiting` ends the block depends on timing.
+            if has_finished or (status == heads.WAITING and session.is_sequential):
                 strict.check_complete(session.pending.replay.outermost, session.ledger.met)
         return (
             session.misses.at_end(expects_changes=session.mode.from_start) if has_finished else []

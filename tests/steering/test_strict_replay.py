@@ -230,3 +230,17 @@ def test_a_step_saved_on_the_way_out_is_not_owed(store):
     job(store.replay("job"))
     with pytest.raises(casstore.ReplayMiss, match="never saved"):
         job(store.replay("job"), saves=False)
+
+
+def test_a_replay_that_ends_in_waiting_is_checked_too(store):
+    def job(recording, **change):
+        with recording as run:
+            chat(run, **change)
+            run.ask("approve")
+
+    for recording in (store.record("job"), store.replay("job")):
+        with pytest.raises(casstore.Waiting):
+            job(recording)
+    for change in ({"prompts": ("one",)}, {"saves": 1}):
+        with pytest.raises(casstore.ReplayMiss, match="never"):
+            job(store.replay("job"), **change)
