@@ -59,9 +59,12 @@ def call_draft(guard: Guard, note: Note, parts: Mapping[str, Part]) -> Draft:
 
 
 def failure_draft(guard: Guard, note: Note, values: Mapping[str, Any]) -> Draft:
-    """A message may quote anything that a contract hides, so only an allowlist lets it be clear."""
+    """A message may quote anything that a contract hides, so only its own rule allows it."""
     contract, values, parts = guard.contract, dict(values), {}
-    if contract._encoded and contract.allow is None and type(values.get("error")) is str:
+    if contract.allow is not None:
+        if not any(rule.partition(".")[0] == note["call"] for rule in contract.allow):
+            values.pop("error", None)
+    elif contract._encoded and type(values.get("error")) is str:
         values["error"] = Secret(values["error"])
     for field, value in values.items():
         with suppress(ContractViolation, MissingKey):  # the rest is still worth keeping

@@ -58,6 +58,8 @@ def test_the_log_says_what_calls_returned_and_why_the_run_failed(cli, path):
         ({"encrypt": ["lookup.args", "lookup.error"]}, KEY, "<sealed>", True),
         ({"drop": ["lookup.error"]}, None, None, True),
         ({"allow": ["lookup"], "encrypt": ["lookup"]}, KEY, None, False),
+        ({"allow": ["lookup", "*.error"], "encrypt": ["lookup"]}, KEY, None, False),
+        ({"allow": ["**"], "drop": ["lookup.error"]}, None, None, True),
     ],
 )
 def test_a_failure_does_not_quote_what_the_contract_hides(
@@ -72,6 +74,11 @@ def test_a_failure_does_not_quote_what_the_contract_hides(
         assert bool(error["traceback"]) == has_traceback
         assert "Failed: RuntimeError" in cli.ok("log", "job", "--store", store)
         assert cli.json("audit", "--canary", "'sk-hunter2'", "--store", store)["ok"]
+
+
+def test_an_allowlist_can_name_the_failure(cli, path):
+    fail(path, contract=casstore.Contract(allow=["lookup", "__run__"], drop=["lookup.error"]))
+    assert "Failed: RuntimeError: no customer" in cli.ok("log", "job")
 
 
 def test_a_new_contract_covers_a_failure_that_is_copied(cli, path, write):
