@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import islice, zip_longest
 
+from .._values.diff import common_length
 from .outline import line_width
 from .output import say
 from .text import cut
@@ -44,7 +45,10 @@ def _changes(old: list[str], new: list[str], width: int) -> Iterator[tuple[str, 
 
 def _blocks(old: list[str], new: list[str]) -> Iterator[tuple[slice, slice]]:
     """Each stretch of old lines, with the new lines that take its place."""
-    i = j = 0
+    # Equal ends are passed over, since alignment loses its way in repeated lines and long changes.
+    i = j = common_length(old, new)
+    if tail := common_length(old[i:][::-1], new[j:][::-1]):
+        old, new = old[:-tail], new[:-tail]
     while i < len(old) or j < len(new):
         matcher = SequenceMatcher(None, old[i : i + _WINDOW_LINES], new[j : j + _WINDOW_LINES])
         steps = matcher.get_opcodes()

@@ -1,7 +1,7 @@
 """The differences between two trees. Types count: 1, 1.0 and True all differ."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
@@ -68,8 +68,8 @@ def _is_same_wrapper(old: Tagged, new: Tagged) -> bool:
 
 def _in_lists(old: list[Any], new: list[Any], path: Path) -> Iterator[tuple[Path, Any, Any]]:
     olds, news = list(map(encode_in_memory, old)), list(map(encode_in_memory, new))
-    start = _common_length(olds, news)
-    tail = _common_length(olds[start:][::-1], news[start:][::-1])
+    start = common_length(olds, news)
+    tail = common_length(olds[start:][::-1], news[start:][::-1])
     olds, news = olds[start : len(olds) - tail], news[start : len(news) - tail]
     blocks = [("replace", 0, len(olds), 0, len(news))]
     if max(len(olds), len(news)) <= _MAX_ALIGNED_ITEMS:
@@ -89,6 +89,6 @@ def _in_lists(old: list[Any], new: list[Any], path: Path) -> Iterator[tuple[Path
             )
 
 
-def _common_length(old: list[bytes], new: list[bytes]) -> int:
+def common_length(old: Sequence[object], new: Sequence[object]) -> int:
     unequal = (at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1])
     return next(unequal, min(len(old), len(new)))

@@ -211,3 +211,14 @@ def test_diff_finds_changes_that_are_far_apart_or_deep_in_one_line(cli):
     cli.save("deep", *({"text": "word " * 900 + word + " word" * 900} for word in ("cat", "dog")))
     _, _, removed, added, _ = cli.ok("diff", "deep", 0, 1).splitlines()
     assert "word cat word" in removed and "word dog word" in added
+
+
+def test_diff_finds_one_change_among_repeated_lines_and_one_that_is_long(cli):
+    def changed(name, *texts):
+        cli.save(name, *({"text": "\n".join(lines)} for lines in texts))
+        return [line for line in cli.ok("diff", name, 0, 1).splitlines() if line[2] in "+-"]
+
+    rows = ["ok"] * 500
+    assert changed("table", [*rows, "ok", *rows], [*rows, "bad", *rows]) == ["  - ok", "  + bad"]
+    lines, added = [f"line {n}" for n in range(5000)], [f"new {n}" for n in range(2500)]
+    assert changed("long", lines, [*lines[:99], *added, *lines[99:]])[0] == "  + new 0"
