@@ -35,8 +35,8 @@ class Entries:
         with parsing("a record's note"):
             if self._kind == SNAPSHOTS:
                 return self._step(record) if record.is_step else self._call(line)
-            entry = self._step(record) if record.is_step else self._writes(record)
-        return entry | {"checkpoint_id": record.note.get("key"), "lane": record.note.get("lane")}
+            owner = {"checkpoint_id": record.note.get("key"), "lane": record.note.get("lane")}
+            return self._step(record) | owner if record.is_step else self._writes(record, owner)
 
     def failure(self) -> list[Entry]:
         """The exception that ended the last recording, and then its causes."""
@@ -79,15 +79,15 @@ class Entries:
             "error_details": values["error"],
         }
 
-    def _writes(self, record: Manifest) -> Entry:
+    def _writes(self, record: Manifest, owner: Entry) -> Entry:
         """What a LangGraph task added to a checkpoint. It can write to a channel several times."""
         kind, note = kind_named(self._kind), record.note
         writes = [
             {"channel": kind.shown_name(note, name), "value": self._plain(data)}
             for name, data in self._view.load(record).items()
         ]
-        task = str(note.get("path", ""))
-        return {"type": "writes", "time": moment(record.time), "task": task, "writes": writes}
+        entry = {"type": "writes", "time": moment(record.time), "task": str(note.get("path", ""))}
+        return entry | owner | {"writes": writes}
 
     def _values(self, record: Manifest, *names: str) -> dict[str, Any]:
         """None for a field that it lacks."""

@@ -55,6 +55,7 @@ def test_a_langgraph_file_is_imported_and_shown(cli, write):
     assert "reply: messages=" in cli.ok("log", "t")
     entries = cli.json("log", "t")["entries"]
     [reply] = [entry for entry in entries if "reply" in entry.get("task", "")]
+    assert list(reply) == ["type", "time", "task", "checkpoint_id", "lane", "writes"]
     [written] = reply["writes"]
     assert (written["channel"], written["value"][0]["content"]) == ("messages", "Good day to you")
     steps = [entry for entry in entries if entry["type"] == "step"]
