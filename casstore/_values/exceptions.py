@@ -24,7 +24,8 @@ def describe(error: BaseException) -> tuple[dict[str, Any], bool]:
 def message(error: BaseException) -> str:
     """Its text, with credentials masked as in its arguments."""
     parts = ExceptionFilter(memory_packer, as_text=True)
-    [text] = parts.filter(error, visible_state(error) | {"args": [str(error)]})["args"]
+    text = str(error).encode(errors="backslashreplace").decode()  # it may quote a bad file name
+    [text] = parts.filter(error, visible_state(error) | {"args": [text]})["args"]
     return clean_urls_in(text)
 
 

@@ -111,6 +111,12 @@ def test_an_error_that_cannot_be_printed_still_ends_the_run_as_itself(cli, store
     assert cli.json("log", "job")["failure"][0]["type"].endswith("Broken")
 
 
+def test_a_failure_keeps_a_message_that_is_not_unicode(cli, store):
+    with pytest.raises(ValueError), store.record("job"):
+        raise ValueError("cannot read caf\udce9.txt")
+    assert "Failed: ValueError: cannot read caf\\udce9.txt" in cli.ok("log", "job")
+
+
 def test_filters(cli, path, store):
     with store.record("job") as run:
         for n in range(300):
