@@ -3,12 +3,10 @@
 import dataclasses
 import json
 import os
-import shutil
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from itertools import chain, islice
-from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from rich.cells import cell_len
@@ -19,7 +17,6 @@ from .text import printable
 Span = str | tuple[str, str]  # text, or text and its style
 
 _ROWS_MEASURED = 500  # at a time, so that a long table starts to print at once
-_SPOOLED_BYTES = 8 << 20
 _MAX_COLUMN = 48  # a longer cell pushes out its own row only
 _STATUS_STYLES = {
     "ok": "green",
@@ -78,28 +75,20 @@ def say_json(value: Any) -> None:
     print(_dumps(value))
 
 
-def say_json_list(items: Iterable[Any]) -> None:
+def say_json_list(items: Iterable[Any], end: str = "\n") -> None:
     """One array, written as its items arrive."""
-    sys.stdout.writelines(_array(items))
-    print()
+    separator = ""
+    sys.stdout.write("[")
+    for item in items:
+        sys.stdout.write(separator + _dumps(item))
+        separator = ",\n "
+    sys.stdout.write("]" + end)
 
 
 def say_json_object(members: dict[str, Any], name: str, items: Iterable[Any]) -> None:
-    """`members`, and then an array called `name`. Nothing is printed if an item fails."""
-    with SpooledTemporaryFile(_SPOOLED_BYTES, "w+") as spool:
-        for piece in _array(items):
-            spool.write(piece)
-        spool.seek(0)
-        sys.stdout.write(_dumps(members | {name: []}).removesuffix("[]}"))
-        shutil.copyfileobj(spool, sys.stdout)
-    print("}")
-
-
-def _array(items: Iterable[Any]) -> Iterator[str]:
-    yield "["
-    for number, item in enumerate(items):
-        yield (",\n " if number else "") + _dumps(item)
-    yield "]"
+    """`members`, and then an array called `name`, written as its items arrive."""
+    sys.stdout.write(_dumps(members | {name: []}).removesuffix("[]}"))
+    say_json_list(items, end="}\n")
 
 
 def fields_of(report: Any) -> dict[str, Any]:

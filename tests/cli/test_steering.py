@@ -157,6 +157,13 @@ def test_long_histories_are_short_on_request_and_one_call_is_whole(cli, store):
     assert "--step" in cli.fails(2, "show", "job", "--call", "0.1", "--step", 0)
 
 
+def test_a_long_revealed_log_never_passes_through_a_file(cli, path, monkeypatch):
+    with casstore.open(path, key=casstore.Keyring.create("keys")) as store, store.record("job"):
+        ask([casstore.Secret("hunter2" * 1_300_000)])
+    monkeypatch.setattr("tempfile.tempdir", "no such folder")
+    assert "hunter2" in cli.ok("log", "job", "--json", "--reveal", "--key-file", "keys")
+
+
 def test_forget(cli, store):
     with store.record("job"):
         lookup("ann")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ..._errors import InDoubt
-from ..._format.heads import run_key
+from ..._format.heads import SNAPSHOTS, run_key
 from ..._maintenance.listing import waiting_for
 from ..._recorder.entries import OK
 from ..._recorder.questions import how_to_answer
@@ -65,13 +65,14 @@ def log(
         # While a holder lives, its open effects are merely under way.
         doubts = [] if timeline.has_holder else effects_in_doubt(engine, timeline.head)
         lines = timeline.last(last, wanted) if last else filter(wanted.passes, timeline.lines())
-        entries = map(reader.of, lines)
+        entries: Iterable[Entry] = map(reader.of, lines)
         if as_json:
+            entries = map(shortened, entries) if short else entries
+            if timeline.head.kind == SNAPSHOTS:
+                entries = list(entries)  # scripts count on all of this JSON or none
             report = {"run": run, "in_doubt": [effect.label for effect in doubts]}
             ending = {"waiting_for": questions, "failure": failure}
-            say_json_object(
-                report | ending, "entries", map(shortened, entries) if short else entries
-            )
+            say_json_object(report | ending, "entries", entries)
             return
         _say_entries(entries, is_filtered=wanted != Filter())
         if doubts and failure and failure[0]["type"] == InDoubt.__name__:
