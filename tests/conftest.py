@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import casstore
 from tests.support import postgres
+from tests.support.crashing import Tally
 from tests.support.internals import open_backend
 
 settings.register_profile(
@@ -22,6 +23,11 @@ settings.load_profile("seeded")
 def path(tmp_path):
     """Where an LMDB store can be made."""
     return tmp_path / "store"
+
+
+@pytest.fixture
+def tally(tmp_path):
+    return Tally(tmp_path / "tally")
 
 
 @pytest.fixture

@@ -62,6 +62,6 @@ def _blocks(old: list[str], new: list[str]) -> Iterator[tuple[slice, slice]]:
 
 def _from_difference(line: str, other: str, width: int) -> str:
     """A long line is shown from just before it departs from the other."""
-    skipped = next(n for n, (a, b) in enumerate(zip_longest(line + "\n", other)) if a != b) - _LEAD
+    skipped = common_length(line, other) - _LEAD
     is_long = max(len(line), len(other)) > width
     return f"...{line[skipped:]}" if is_long and skipped > 0 else line

@@ -21,7 +21,7 @@ from .._log.segment import Item
 from .._log.view import stored_heads
 from .._reports import GcReport
 from ..backends import Backend, Change, Conflict
-from .listing import has_open_questions, open_doubts
+from .listing import is_unsettled
 from .retention import Policy
 from .whole_run import Segments, Tick, alias_keys, has_members, read_whole
 
@@ -102,9 +102,7 @@ class _Collector:
             self._check_and_compact(key)
 
     def _expire(self, key: bytes, stored: bytes, head: Head) -> bool:
-        if is_held(self._backend, key, head) or open_doubts(self._engine, head):
-            return False
-        if head.status == heads.WAITING or has_open_questions(self._engine, head):
+        if is_held(self._backend, key, head) or is_unsettled(self._engine, head):
             return False
         if not self._dry_run:
             try:

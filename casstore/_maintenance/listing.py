@@ -46,9 +46,10 @@ def waiting_for(engine: Engine, head: Head) -> tuple[str, ...]:
     return tuple(question.name for question in _left_open(engine, head, heads.WAITING).values())
 
 
-def has_open_questions(engine: Engine, head: Head) -> bool:
-    """An answer that the job has not come back for counts too."""
-    return bool(_left_open(engine, head, heads.WAITING, heads.ANSWERED))
+def is_unsettled(engine: Engine, head: Head) -> bool:
+    """Whether it has an effect in doubt, a question, or an answer that it has not come back for."""
+    statuses = heads.BEGUN, heads.ENCLOSED, heads.WAITING, heads.ANSWERED
+    return head.status == heads.WAITING or bool(_left_open(engine, head, *statuses))
 
 
 def _left_open(engine: Engine, head: Head, *statuses: str) -> dict[bytes, Head]:

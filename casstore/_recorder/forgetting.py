@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from .._call_drafts import call_draft
 from .._engine import Engine
 from .._errors import InvalidInput, NotFound
-from .._format import heads, positions
+from .._format import positions
 from .._log.notes import Note
-from .._log.operations import Write
 from . import entries
+from .corrections import correction, holding
 from .ledger import family_effects
 from .misses import warn
 from .slots import Slot, read_slots
@@ -19,10 +19,7 @@ _KEPT_KEYS = ("call", "type", "ticket", "within", "early")
 
 def forget(engine: Engine, run: str, ids: Iterable[str]) -> list[str]:
     """All of them or none. Returns their ids, and those of the calls around them."""
-    key = heads.run_key(run)
-    engine.log.view(key).read_head()
-    release = engine.log.hold(key, run)
-    try:
+    with holding(engine, run) as key:
         timeline = Timeline(engine, key)
         lines = [_forgettable(engine, timeline, call_id) for call_id in ids]
         if not lines:
@@ -34,12 +31,8 @@ def forget(engine: Engine, run: str, ids: Iterable[str]) -> list[str]:
             notes |= {slot.outcome: slot.note for slot in _hiding(line, slots)}
         guard = engine.guard.under(timeline.head.contract)
         drafts = [call_draft(guard, _forgetting(*item), {}) for item in sorted(notes.items())]
-        # The claim fences a holder whose lease has lapsed.
-        own = Write(key, drafts, claims=True, status=heads.FAILED, only_from=heads.RUNNING)
-        engine.log.append(own)
+        engine.log.append(correction(key, drafts))
         return list(map(positions.entry_id, sorted(notes)))
-    finally:
-        release()
 
 
 def _forgettable(engine: Engine, timeline: Timeline, call_id: str) -> Line:

@@ -39,6 +39,10 @@ class _Difference(NamedTuple):
         return _looks_fresh(self.logged) and _looks_fresh(self.live)
 
 
+def _all_look_fresh(found: list[_Difference]) -> bool:
+    return bool(found) and all(difference.looks_fresh for difference in found)
+
+
 def _looks_fresh(value: Any) -> bool:
     if type(value) in (int, float):
         return any(abs(value - time.time() * unit) < _YEAR * unit for unit in (1, 1e3, 1e6, 1e9))
@@ -81,8 +85,7 @@ class Misses:
         if call.key or not is_alone or (call.spec.name, "paid") in self._warned:
             return None
         found = self._nearest([call], candidates)
-        is_sure = found and all(difference.looks_fresh for difference in found)
-        return self._paid_again(call, found) if is_sure else None
+        return self._paid_again(call, found) if _all_look_fresh(found) else None
 
     def at_end(self, *, expects_changes: bool) -> list[str]:
         """A pass from the start is meant to pay for calls whose input has really changed."""
@@ -91,7 +94,7 @@ class Misses:
             is_unasked = any(slot.has_result for slot in candidates.untaken())
             if is_unasked and (calls[0].spec.name, "paid") not in self._warned:
                 found = self._nearest(calls, candidates)
-                if not expects_changes or (found and all(d.looks_fresh for d in found)):
+                if not expects_changes or _all_look_fresh(found):
                     messages.append(self._paid_again(calls[0], found))
         return list(filter(None, messages))
 

@@ -12,6 +12,7 @@ from .._log.operations import Draft, Write
 from .._maintenance.listing import open_doubts
 from .._values.diff import ABSENT
 from . import entries
+from .corrections import correction, holding
 from .ledger import Effect, effect_write, family_effects
 from .session import Session
 from .timeline import Timeline
@@ -28,17 +29,10 @@ def resolve(engine: Engine, run: str, wanted: str, result: Any) -> str:
 
     A `result` of ABSENT says that the effect was not applied.
     """
-    key = heads.run_key(run)
-    engine.log.view(key).read_head()
-    release = engine.log.hold(key, run)
-    try:
+    with holding(engine, run) as key:
         effect, draft, settled = _verdict(engine, key, wanted, result)
-        # The claim fences a holder whose lease has lapsed.
-        own = Write(key, [draft], claims=True, settles=[effect.key])
-        engine.log.append(own._replace(status=heads.FAILED, only_from=heads.RUNNING), settled)
+        engine.log.append(correction(key, [draft], [effect.key]), settled)
         return effect.label
-    finally:
-        release()
 
 
 def resolve_in(session: Session, wanted: str, result: Any) -> str:

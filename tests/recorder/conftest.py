@@ -4,12 +4,6 @@ import time
 import pytest
 
 import casstore
-from tests.support.crashing import Tally
-
-
-@pytest.fixture
-def tally(tmp_path):
-    return Tally(tmp_path / "tally")
 
 
 def recorder_for(location):
