@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ._errors import ContractViolation, MissingKey
-from ._format.header import NEWER_CALLS, STEERING
+from ._format.header import FORGOTTEN_CALLS, NEWER_CALLS, QUESTIONS
 from ._format.tags import Tag
 from ._guard import Guard
 from ._log.notes import Note
@@ -53,8 +53,10 @@ def call_draft(guard: Guard, note: Note, parts: Mapping[str, Part]) -> Draft:
     features = frozenset[str]().union(*(part.features for part in parts.values()))
     if "key" in values or "stream" in note or note.get("awaited"):
         features |= {NEWER_CALLS}
-    if "forgets" in note or note.get("type") == "question":
-        features |= {STEERING}
+    if "forgets" in note:
+        features |= {FORGOTTEN_CALLS}
+    if note.get("type") == "question":
+        features |= {QUESTIONS}
     return Draft(values, note, guard.contract._encoded, is_step=False, features=features)
 
 

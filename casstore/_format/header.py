@@ -16,8 +16,8 @@ _ACCESS_ORDER: tuple[Access, ...] = ("read", "write", "gc")
 # Each is needed to read. A run's head also lists those that the run uses.
 NEWER_VALUES = "values-2"  # the tags that are not in FORMAT_1_TAGS
 NEWER_CALLS = "calls-2"  # logged streams, awaitables and keys
-STEERING = "steering"  # questions and forgotten calls
-_KNOWN_FEATURES = {NEWER_VALUES, NEWER_CALLS, STEERING}
+QUESTIONS, FORGOTTEN_CALLS = "questions", "forgotten-calls"
+_KNOWN_FEATURES = {NEWER_VALUES, NEWER_CALLS, QUESTIONS, FORGOTTEN_CALLS}
 
 
 def encode_header(features: Iterable[str] = ()) -> bytes:

@@ -10,7 +10,7 @@ from .._engine import Engine
 from .._errors import NotFound
 from .._format import heads, positions
 from .._format.framing import parsing
-from .._format.header import STEERING
+from .._format.header import FORGOTTEN_CALLS
 from .._log.head_updates import is_held
 from .._log.index import Index
 from .._log.segment import Manifest
@@ -57,7 +57,7 @@ class Timeline:
         self.head = head = view.read_head()
         self.has_holder = is_held(engine.backend, key, head)
         self.doubts = open_doubts(engine, head)
-        found = Index(view).find("", FORGOTTEN).entries if STEERING in head.features else ()
+        found = Index(view).find("", FORGOTTEN).entries if FORGOTTEN_CALLS in head.features else ()
         self._forgotten = {entry.note["forgets"] for entry in found}
 
     def lines(self, start: int = 0) -> Iterator[Line]:
