@@ -1,7 +1,7 @@
 import pytest
 
 from docs.examples.mock_models import MockModels, weather_model
-from tests.recorder.conftest import record, record_anywhere, tally  # noqa: F401
+from tests.recorder.conftest import record, record_anywhere  # noqa: F401
 
 
 class Model:
