@@ -85,6 +85,13 @@ def data_for(hint, choice=0, depth=3):
     return {name: data_for(field, choice, depth - 1) for name, field in fields.items()}
 
 
+def required_data_for(cls):
+    """Data for the fields that have no default."""
+    parameters = inspect.signature(cls).parameters.values()
+    required = {each.name for each in parameters if each.default is each.empty}
+    return {name: value for name, value in data_for(cls).items() if name in required}
+
+
 def _hints(cls):
     if issubclass(cls, pydantic.BaseModel):
         return {info.alias or name: info.annotation for name, info in cls.model_fields.items()}

@@ -10,7 +10,7 @@ import httpx2
 import pydantic
 import pytest
 
-from .library_samples import classes_in, data_for
+from .library_samples import classes_in, data_for, required_data_for
 from .outline import assert_restores_elsewhere
 
 
@@ -52,6 +52,8 @@ def test_every_message_type_of_a_framework(package, imported, least, store, path
             with contextlib.suppress(Exception):  # made-up data may fail its checks
                 data = data_for(cls, choice, depth=3 - choice % 4)
                 state[f"{name} {choice}"] = adapter.validate_python(data)
+        with contextlib.suppress(Exception):  # some classes refuse any value but a field's default
+            state[f"{name} defaults"] = adapter.validate_python(required_data_for(cls))
     assert len(classes) >= least
     # Capability parts are for a plug-in to subclass.
     assert all("CapabilityPart" in name for name in classes.keys() - {n.split()[0] for n in state})
