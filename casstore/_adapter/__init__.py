@@ -32,12 +32,14 @@ from .._values.kinds import is_plain_class
 from .._values.models import model_class
 from .._values.naming import Refusal, class_name, find_class, name_of
 from .._values.tree import Encoded, Tagged, Unpacker, Unseal, expect
+from .calls import AgentCall, agent_run_id, arecord_call, effect_names, record_call
 from .runs import Runs
 
 __all__ = [
     "BUILDERS",
     "PACKED_TAGS",
     "TOOL",
+    "AgentCall",
     "Builders",
     "Draft",
     "Encoded",
@@ -63,6 +65,8 @@ __all__ = [
     "Values",
     "View",
     "agent_framework_paths",
+    "agent_run_id",
+    "arecord_call",
     "attributes_of",
     "check_name",
     "class_name",
@@ -70,6 +74,7 @@ __all__ = [
     "clean_url",
     "container_header",
     "credentials_in",
+    "effect_names",
     "encode_in_memory",
     "expect",
     "find_class",
@@ -82,6 +87,7 @@ __all__ = [
     "parsing",
     "rank_of",
     "record",
+    "record_call",
     "scope_for",
     "subscript",
     "utf8",

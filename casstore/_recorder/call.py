@@ -68,6 +68,7 @@ class Call:
     inner_refusals: list[BaseException] = field(default_factory=list)
     inner_transients: list[BaseException] = field(default_factory=list)
     effect_key: bytes = b""  # of an effect's or a question's own record
+    effects: set[bytes] = field(default_factory=set)  # its own and inner ones, with no result
     waits_for: set[bytes] = field(default_factory=set)  # the unanswered questions asked inside it
     positions: list[int] = field(default_factory=list)  # if outermost, of all its new entries
     began: float = field(default_factory=time.perf_counter)

@@ -18,6 +18,7 @@ from .._log.notes import Note
 from . import entries
 from .call import Call, Outcome
 from .context import Scope
+from .doubts import check_no_doubt
 from .driving import Driver
 from .identity import changed_arguments
 from .ledger import Effect, Overtaken, effect_write
@@ -35,6 +36,16 @@ async def run_effect(session: Session, call: Call, driver: Driver) -> Outcome:
         await _follow(call, driver, slot.note)
         session.remember_error(refusal.error, call, is_tentative=False)
         return refusal
+    around = [*call.ancestors(), call]
+    for outer in around:
+        outer.effects.add(call.effect_key)
+    outcome = await _run_in_turn(session, call, driver)
+    for outer in () if outcome.failed else around:
+        outer.effects.discard(call.effect_key)
+    return outcome
+
+
+async def _run_in_turn(session: Session, call: Call, driver: Driver) -> Outcome:
     with session.effect_locks.take(call) as before:
         if before is not None:
             await _follow(call, driver, before.call.marks)  # or it would block the event loop
@@ -85,6 +96,8 @@ class _Attempt:
         if session.replay_only:
             raise await store(lambda: miss(session, call))
         self._check_nothing_stranded()
+        if call.spec.stops_on_doubt:
+            await store(lambda: check_no_doubt(session, call.spec.name))
         if any(outer.slot and outer.slot.was_forgotten for outer in call.ancestors()):
             await store(self._check_no_twin)
         await store(lambda: self._record(entries.BEGUN, heads.BEGUN))

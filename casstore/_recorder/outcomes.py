@@ -21,6 +21,9 @@ async def log_outcome(
         call.taint_ancestors()
     if call.is_tainted or call.waits_for or (error is not None and raised.is_our_own(error)):
         return outcome
+    if raised.is_control_flow(error):
+        session.abandon(call)
+        return outcome
     call.has_applied_effects = session.ledger.encloses_effects(call)
     if error is not None and call.is_transient(error) and not call.has_applied_effects:
         for outer in call.ancestors():

@@ -9,6 +9,21 @@ from .._log.notes import Note
 from .._values import exceptions
 from .._values.naming import Refusal, class_name, find_class
 
+# Frameworks raise these to pause or redirect an agent. They say nothing of how a call ended.
+CONTROL_FLOW = frozenset(
+    {
+        "langgraph.errors:GraphBubbleUp",
+        "pydantic_ai.exceptions:ApprovalRequired",
+        "pydantic_ai.exceptions:CallDeferred",
+    }
+)
+
+
+def is_control_flow(error: BaseException | None) -> bool:
+    if error is None or isinstance(error, Error):
+        return False
+    return not CONTROL_FLOW.isdisjoint(names_of(type(error).__mro__))
+
 
 def causes(error: BaseException) -> list[tuple[BaseException, bool]]:
     """`error` and those behind it, each with whether it is known to have led to `error`."""

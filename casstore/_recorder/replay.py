@@ -56,7 +56,8 @@ class Replay:
         """None if the log has no call of this function from the same caller."""
         place = call.place
         if place in self._slots:
-            slots, transient = self._slots.pop(place), set(raised.names_of(call.spec.transient))
+            slots = self._slots.pop(place)
+            transient = raised.CONTROL_FLOW.union(raised.names_of(call.spec.transient))
             for slot in slots:  # they were logged before the tool called their errors transient
                 if not (slot.applied or transient.isdisjoint(slot.note.get("raised", ()))):
                     self._take(slot)

@@ -6,6 +6,7 @@ from .._errors import EffectMismatch, Error, NotApplied, ReplayMiss, ReplayWarni
 from . import entries
 from .call import Call, Outcome
 from .context import Scope
+from .doubts import check_settled
 from .driving import Driver, drive
 from .effect_ids import identify_effect
 from .effects import run_effect
@@ -47,6 +48,8 @@ async def _run(
         finally:
             if not call.is_streaming:
                 session.end(call)
+        if call.effects and spec.stops_on_doubt:
+            await driver.store(lambda: check_settled(session, call, outcome.error))
     except BaseException as error:
         is_ours = isinstance(error, Error | ReplayWarning) and not isinstance(error, NotApplied)
         # A cancelled effect may be in doubt, which a result logged around it would hide.

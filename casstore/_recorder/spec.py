@@ -46,6 +46,7 @@ class Spec:
     reconcile: Callable[..., Any] | None = None
     derived_name: bool = False
     cure: str = "give the tool a key= that leaves it out"  # for a value that is new at each start
+    stops_on_doubt: bool = False  # a model would read its error as a reason to try again
 
     @classmethod
     def of(
