@@ -15,12 +15,13 @@ from .._log.notes import Note
 from .._log.operations import Draft, Expect, Write, Written
 from .._log.rewrite import drop_records
 from .._log.segment import Item, Manifest
-from .._log.view import Values, View, stored_heads
+from .._log.view import Values, View
 from .._maintenance.fork import fork_run
 from .._store import Store
 from .._values.decode import Builders
 from .._values.encode import Lower
 from .._values.tree import Encoded, Unseal
+from .head_scan import HeadScan
 
 
 class Runs:
@@ -42,7 +43,8 @@ class Runs:
     ) -> Draft:
         """Encode a record now, under the store's contract. `extra` lowers the framework's types."""
         guard = self._engine.guard.in_run(name)
-        return guard.draft(fields, note, is_step=is_step, kind=self._kind.name, extra=extra)
+        draft = guard.draft(fields, note, is_step=is_step, kind=self._kind.name, extra=extra)
+        return draft._replace(features=draft.features | self._kind.features)
 
     def append(
         self,
@@ -70,10 +72,12 @@ class Runs:
         return writes
 
     def names(self) -> Iterator[str]:
-        for key, stored in stored_heads(self._engine.backend, heads.RUNS):
-            head = heads.decode_head(key, stored)
+        scan = HeadScan(self._engine.backend)
+        for head in scan:
             if head.kind == self._kind.name:
                 yield head.name
+            elif head.kind == heads.MEMORY:  # there may be far more of those than of all others
+                scan.skip(heads.MEMORY_PREFIX)
 
     def head(self, name: str) -> Head | None:
         head = self._log.view(heads.run_key(name)).find_head()
@@ -124,6 +128,7 @@ class Runs:
         return self._engine.guard.in_run(view.head.name).open(view.head, manifest, values, builders)
 
     def fork(self, source: str, name: str) -> None:
+        heads.check_not_reserved(name, self._kind.name)
         if self.head(source):
             fork_run(self._engine, heads.run_key(source), name, None)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
-from .._errors import Corrupt
+from .._errors import Corrupt, InvalidInput
 from .framing import frame, from_utf8, parsing, unframe, utf8
 from .header import check_features
 
@@ -20,6 +20,8 @@ MEMBERS = b"m"  # the runs of a family, which keep its effects alive
 SNAPSHOTS = ""
 LANGGRAPH = "langgraph"
 AGENT_FRAMEWORK = "agent-framework"
+MEMORY = "langgraph-store"
+MEMORY_PREFIX = f"{MEMORY}#"  # starts the name of every memory, and of no other new run
 
 # How a run's last recording stands. One whose holder died still says RUNNING.
 RUNNING, FINISHED, FAILED = "running", "finished", "failed"
@@ -63,7 +65,15 @@ os.register_at_fork(after_in_child=_nonces.seed)
 
 
 def new_head(name: str, kind: str = SNAPSHOTS) -> Head:
+    check_not_reserved(name, kind)
     return Head(name, kind, family=os.urandom(FAMILY_BYTES), epoch=new_epoch())
+
+
+def check_not_reserved(name: str, kind: str) -> None:
+    if kind != MEMORY and name.startswith(MEMORY_PREFIX):
+        raise InvalidInput(
+            f"names that start with {MEMORY_PREFIX!r} are for long-term memories; choose another"
+        )
 
 
 def new_epoch() -> bytes:
@@ -101,6 +111,17 @@ def run_key(name: str) -> bytes:
 
 def run_prefix(prefix: str) -> bytes:
     return RUNS + utf8(prefix)[:_KEY_NAME_BYTES]
+
+
+def sorted_part(key: bytes) -> bytes:
+    """Of a run's key, the part that sorts like its name."""
+    return key[: 1 + _KEY_NAME_BYTES]
+
+
+def key_after(prefix: str) -> bytes:
+    """Sorts just above the runs whose names start with this. Empty if keys are too short for it."""
+    encoded = utf8(prefix)
+    return RUNS + encoded + b"\xff" if len(encoded) < _KEY_NAME_BYTES else b""
 
 
 def alias_key(outside_id: str) -> bytes:

@@ -4,9 +4,10 @@ from .._errors import StorageError
 from .agent_framework import AgentFramework
 from .kind import Kind
 from .langgraph import LangGraph
+from .memories import Memory
 from .snapshots import Snapshots
 
-_KINDS = {kind.name: kind for kind in (Snapshots(), LangGraph(), AgentFramework())}
+_KINDS = {kind.name: kind for kind in (Snapshots(), LangGraph(), AgentFramework(), Memory())}
 
 
 def kind_named(name: str) -> Kind:

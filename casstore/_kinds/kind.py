@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .._format.heads import Head
 from .._log.notes import Note
 from .._log.segment import Item
 from .._secrets.enforcing import Enforcer
@@ -24,6 +25,7 @@ class Kind(ABC):
     name: str
     has_aliases = False  # whether an outside id leads to its run through an alias
     fork_refusal: str | None = None  # why it cannot be forked
+    features: frozenset[str] = frozenset()  # of the header, which each of its records needs
 
     @abstractmethod
     def place(self, root: Cursor, note: Note, name: str) -> Place: ...
@@ -46,6 +48,10 @@ class Kind(ABC):
     def shown_name(self, note: Note, name: str) -> str:
         """What its user calls a field."""
         return name
+
+    def supersedes(self, head: Head, other: Head) -> bool:
+        """Whether a copy of this run takes the place of the target's `other`, history and all."""
+        return False
 
 
 def label_place(root: Cursor) -> Place:

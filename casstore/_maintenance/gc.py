@@ -12,11 +12,11 @@ from .._format import heads, positions
 from .._format.chunks import tighten_chunk
 from .._format.heads import Head, decode_head
 from .._format.rows import Row
-from .._kinds import kind_named
+from .._kinds import kind_named, memories
 from .._log.chunk_io import ChunkSource
 from .._log.head_updates import change_to, is_held
 from .._log.open_segment import OpenSegment
-from .._log.rewrite import drop_records, list_items
+from .._log.rewrite import Choose, drop_records, list_items
 from .._log.segment import Item
 from .._log.view import stored_heads
 from .._reports import GcReport
@@ -92,12 +92,16 @@ class _Collector:
     def _visit(self, key: bytes, stored: bytes, head: Head) -> None:
         policy = self._policy
         kind_named(head.kind)  # refuses a kind whose needs this release cannot know
-        if policy.covers(head.name):
-            if policy.is_idle(head) and self._expire(key, stored, head):
-                self.dropped_runs.append(head.name)
-                return
-            if policy.thins and head.steps > (policy.keep_last or 1):
-                self._note(head.name, self._thin(key))
+        is_covered = policy.covers(head.name)
+        is_idle = is_covered and policy.is_idle(head) and not memories.is_live(head)
+        if is_idle and self._expire(key, stored, head):
+            self.dropped_runs.append(head.name)
+            return
+        if head.kind == heads.MEMORY:  # it has no history for a policy to keep
+            if head.steps > memories.steps_in_use(head):
+                self._note(head.name, self._thin(key, memories.unused))
+        elif is_covered and policy.thins and head.steps > (policy.keep_last or 1):
+            self._note(head.name, self._thin(key, policy.choose))
         if not self._dry_run:
             self._check_and_compact(key)
 
@@ -111,11 +115,11 @@ class _Collector:
                 return False  # it woke up
         return True
 
-    def _thin(self, key: bytes) -> list[Item]:
+    def _thin(self, key: bytes, choose: Choose) -> list[Item]:
         if not self._dry_run:
-            return drop_records(self._backend, key, self._policy.choose)
+            return drop_records(self._backend, key, choose)
         head, items = list_items(self._engine.log.view(key))
-        dropped = self._policy.choose(head, items)
+        dropped = choose(head, items)
         return [item for item in items if item.position in dropped]
 
     def _note(self, name: str, dropped: list[Item]) -> None:

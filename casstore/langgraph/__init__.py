@@ -1,4 +1,4 @@
-"""A LangGraph checkpointer that keeps its threads in a casstore."""
+"""A LangGraph checkpointer and store, which keep threads and long-term memories in a casstore."""
 
 try:
     import langgraph.checkpoint.base  # noqa: F401
@@ -7,6 +7,7 @@ except ImportError as error:
         "casstore.langgraph needs LangGraph: pip install 'casstore[langgraph]'"
     ) from error
 
+from ._memory.store import CasstoreStore
 from ._saver import CasstoreSaver
 
-__all__ = ["CasstoreSaver"]
+__all__ = ["CasstoreSaver", "CasstoreStore"]

@@ -1,0 +1,1 @@
+"""LangGraph's store for long-term memory."""

@@ -1,0 +1,113 @@
+"""The store that a graph is compiled with."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Self, TypeVar
+
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    IndexConfig,
+    Item,
+    ListNamespacesOp,
+    Op,
+    PutOp,
+    Result,
+    SearchItem,
+    SearchOp,
+    TTLConfig,
+)
+
+from ... import Store, open
+from ..._adapter import Location
+from ..._adapter.memories import Memories, MemoryWrite, StoredMemory
+from .checks import check_op, check_ttl_config, no_vector_search
+from .reads import list_namespaces, search
+
+AnyItem = TypeVar("AnyItem", bound=Item)
+
+
+class CasstoreStore(BaseStore):
+    """Keeps each long-term memory as a run, under the store's contract.
+
+    `store` is an open store, or a location to open. `close` closes it only in the second case.
+    `ttl` is LangGraph's `TTLConfig`. There is no vector search, so an `index` is refused.
+    """
+
+    supports_ttl = True
+
+    def __init__(
+        self,
+        store: Store | Location,
+        *,
+        ttl: TTLConfig | None = None,
+        index: IndexConfig | None = None,
+    ) -> None:
+        if index is not None:
+            raise no_vector_search("index")
+        if ttl is not None:
+            check_ttl_config(ttl)
+        self.ttl_config = ttl
+        self._owns_store = not isinstance(store, Store)
+        self.store = store if isinstance(store, Store) else open(store)
+        self._memories = Memories(self.store)
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        """Reads see the store as it was before the batch. Its puts are durable on return."""
+        ops = list(ops)
+        return self._run(ops, self._prepare(ops))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        """Like `batch`. Values are encoded on the event loop, before this first yields."""
+        ops = list(ops)
+        return await asyncio.to_thread(self._run, ops, self._prepare(ops))
+
+    def close(self) -> None:
+        if self._owns_store:
+            self.store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    def _prepare(self, ops: list[Op]) -> list[MemoryWrite]:
+        """Of several puts to one memory, the last counts."""
+        for op in ops:
+            check_op(op)
+        puts = (op for op in ops if isinstance(op, PutOp))
+        writes = (self._memories.draft(op.namespace, op.key, op.value, op.ttl) for op in puts)
+        return list({write.key: write for write in writes}.values())
+
+    def _run(self, ops: list[Op], writes: list[MemoryWrite]) -> list[Result]:
+        results: list[Result] = []
+        refreshed: list[StoredMemory] = []
+        for op in ops:
+            if isinstance(op, GetOp):
+                memory = self._memories.get(op.namespace, op.key)
+                results.append(_item(Item, memory) if memory else None)
+                refreshed += [memory] if memory and op.refresh_ttl else []
+            elif isinstance(op, SearchOp):
+                found = search(self._memories, op)
+                results.append([_item(SearchItem, memory) for memory in found])
+                refreshed += found if op.refresh_ttl else []
+            elif isinstance(op, ListNamespacesOp):
+                results.append(list_namespaces(self._memories, op))
+            else:
+                results.append(None)
+        self._memories.refresh(refreshed)
+        self._memories.commit(writes)
+        return results
+
+
+def _item(kind: type[AnyItem], memory: StoredMemory) -> AnyItem:
+    """A put makes a new item, as in `InMemoryStore`, so both of its times are the put's."""
+    _, namespace, key, value, time = memory
+    return kind(value=value, key=key, namespace=namespace, created_at=time, updated_at=time)
