@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ._errors import ContractViolation, MissingKey
-from ._format.header import FORGOTTEN_CALLS, NEWER_CALLS, QUESTIONS
+from ._format.header import FORGOTTEN_CALLS, NEWER_CALLS, QUESTIONS, TASK_CALLS
 from ._format.tags import Tag
 from ._guard import Guard
 from ._log.notes import Note
@@ -23,18 +23,20 @@ class Part(NamedTuple):
     features: frozenset[str] = frozenset()
 
 
-def call_part(guard: Guard, call: str, field: str, value: Any) -> Part:
+def call_part(guard: Guard, note: Note, field: str, value: Any) -> Part:
+    """`note` is that of one of the call's entries."""
     extra = lower_reference if field == "args" else None
-    draft = guard.draft({field: value}, {"call": call}, is_step=False, extra=extra)
+    place: Note = {key: note[key] for key in ("call", "lane") if key in note}
+    draft = guard.draft({field: value}, place, is_step=False, extra=extra)
     data = bytes(draft.values[field]) if draft.values else None
     return Part(data, draft.note.get("dropped", []), draft.features)
 
 
-def key_part(guard: Guard, call: str, digest: bytes, args: Part | None) -> Part | None:
+def key_part(guard: Guard, digest: bytes, args: Part | None) -> Part | None:
     """None if the digest of a tool's key would let a dropped argument be guessed."""
-    if guard.sealer:
-        return call_part(guard, call, "key", Secret(digest))
-    return None if args is None or args.drops else call_part(guard, call, "key", digest)
+    if not guard.sealer and (args is None or args.drops):
+        return None
+    return call_part(guard, {"call": ""}, "key", Secret(digest) if guard.sealer else digest)
 
 
 def stored_key(value: bytes | Secret[bytes]) -> bytes:
@@ -53,6 +55,8 @@ def call_draft(guard: Guard, note: Note, parts: Mapping[str, Part]) -> Draft:
     features = frozenset[str]().union(*(part.features for part in parts.values()))
     if "key" in values or "stream" in note or note.get("awaited"):
         features |= {NEWER_CALLS}
+    if "lane" in note:
+        features |= {TASK_CALLS}
     if "forgets" in note:
         features |= {FORGOTTEN_CALLS}
     if note.get("type") == "question":
@@ -70,7 +74,7 @@ def failure_draft(guard: Guard, note: Note, values: Mapping[str, Any]) -> Draft:
         values["error"] = Secret(values["error"])
     for field, value in values.items():
         with suppress(ContractViolation, MissingKey):  # the rest is still worth keeping
-            parts[field] = call_part(guard, note["call"], field, value)
+            parts[field] = call_part(guard, note, field, value)
     return call_draft(guard, note, parts)
 
 

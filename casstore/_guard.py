@@ -12,7 +12,7 @@ from ._format.header import NEWER_VALUES
 from ._format.heads import Head
 from ._format.tags import FORMAT_1_TAGS
 from ._kinds import kind_named
-from ._kinds.kind import Place, label_place
+from ._kinds.kind import Kind, Place, label_place
 from ._limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_STATE_BYTES, check_name
 from ._log.notes import Note
 from ._log.operations import Draft
@@ -66,7 +66,7 @@ class Guard:
         return tree
 
     def place(self, kind: str, note: Note, name: str) -> Place:
-        return kind_named(kind).place(self.contract._root, note, name)
+        return rules_for(kind, note).place(self.contract._root, note, name)
 
     def draft(
         self,
@@ -138,6 +138,11 @@ class Guard:
                 problem = f"cannot restore {path_text((name,))!r} of run {head.name!r}: {error}"
                 raise type(error)(problem) from error.__cause__
         return values
+
+
+def rules_for(kind: str, note: Note) -> Kind:
+    """A call has the same paths in a run of any kind."""
+    return kind_named(heads.SNAPSHOTS if "call" in note else kind)
 
 
 def _refuse_name(name: object) -> None:

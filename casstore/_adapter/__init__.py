@@ -18,10 +18,13 @@ from .._log.operations import Draft
 from .._log.segment import Item, Manifest
 from .._log.view import SequentialLoader, Values, View
 from .._opening import Location
-from .._recorder.context import Scope, scope_for
+from .._recorder.context import Scope, Task, count_use, scope_for, task_finders
+from .._recorder.doubts import check_no_doubt, unhandled
+from .._recorder.driving import Driver
 from .._recorder.entries import TOOL
 from .._recorder.running import record
 from .._recorder.spec import Spec
+from .._recorder.task_session import TaskSession
 from .._reports import MigrationReport
 from .._values.classes import attributes_of, with_attributes
 from .._values.credentials import clean_headers, clean_url, credentials_in, masked
@@ -32,8 +35,9 @@ from .._values.kinds import is_plain_class
 from .._values.models import model_class
 from .._values.naming import Refusal, class_name, find_class, name_of
 from .._values.tree import Encoded, Tagged, Unpacker, Unseal, expect
-from .calls import AgentCall, agent_run_id, arecord_call, effect_names, record_call
+from .calls import AgentCall, agent_run_id, applied_result, arecord_call, effect_names, record_call
 from .runs import Runs
+from .tasks import TaskSessions, is_in_store
 
 __all__ = [
     "BUILDERS",
@@ -42,6 +46,7 @@ __all__ = [
     "AgentCall",
     "Builders",
     "Draft",
+    "Driver",
     "Encoded",
     "Guard",
     "Head",
@@ -60,24 +65,31 @@ __all__ = [
     "Spec",
     "Tag",
     "Tagged",
+    "Task",
+    "TaskSession",
+    "TaskSessions",
     "Unpacker",
     "Unseal",
     "Values",
     "View",
     "agent_framework_paths",
     "agent_run_id",
+    "applied_result",
     "arecord_call",
     "attributes_of",
     "check_name",
+    "check_no_doubt",
     "class_name",
     "clean_headers",
     "clean_url",
     "container_header",
+    "count_use",
     "credentials_in",
     "effect_names",
     "encode_in_memory",
     "expect",
     "find_class",
+    "is_in_store",
     "is_plain_class",
     "is_value_class",
     "langgraph_paths",
@@ -90,6 +102,8 @@ __all__ = [
     "record_call",
     "scope_for",
     "subscript",
+    "task_finders",
+    "unhandled",
     "utf8",
     "with_attributes",
 ]

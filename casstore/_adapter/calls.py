@@ -9,8 +9,12 @@ from .._errors import InvalidInput
 from .._limits import check_name
 from .._recorder import entries
 from .._recorder.context import Scope
+from .._recorder.doubts import check_no_doubt
+from .._recorder.fingerprints import fingerprint
+from .._recorder.ledger import Effect, Ledger
 from .._recorder.running import arecord, record
 from .._recorder.spec import Spec
+from .._values.diff import ABSENT
 
 T = TypeVar("T")
 
@@ -47,6 +51,17 @@ async def agent_run_id(scope: Scope, agent: str, key: object) -> str:
 
 async def _new_id() -> str:
     return os.urandom(6).hex()
+
+
+def applied_result(scope: Scope, name: str, effect_id: str) -> Any:
+    """`ABSENT` unless that effect was applied. Raises `InDoubt` if the run has any in doubt."""
+    session = scope.session
+    check_no_doubt(session)
+    head = session.engine.log.view(session.key).read_head()
+    ledger = Ledger(session.engine, session.key, head, session.marks)
+    key = ledger.key_of(name, fingerprint(effect_id), create=False, secret=False)
+    effect = Effect.read(session.engine, key) if key else None
+    return effect.result(session.engine) if effect and "result" in effect.values else ABSENT
 
 
 def effect_names(effects: Iterable[str]) -> frozenset[str]:

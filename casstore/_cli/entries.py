@@ -33,7 +33,7 @@ class Entries:
     def of(self, line: Line) -> Entry:
         record = line.record
         with parsing("a record's note"):
-            if self._kind == SNAPSHOTS:
+            if self._kind == SNAPSHOTS or "call" in record.note:
                 return self._step(record) if record.is_step else self._call(line)
             owner = {"checkpoint_id": record.note.get("key"), "lane": record.note.get("lane")}
             return self._step(record) | owner if record.is_step else self._writes(record, owner)

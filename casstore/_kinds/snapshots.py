@@ -6,6 +6,7 @@ from .._format import heads
 from .._log.notes import Note, unapplied_ranges
 from .._log.segment import Item
 from .._secrets.patterns import Cursor
+from . import task_calls
 from .kind import Kind, Place
 
 _NO_RULES = Cursor.root([], allow_all=True)
@@ -24,6 +25,8 @@ class Snapshots(Kind):
         cursor = root.at(function, name)
         if owners:
             cursor |= root.at(*owners, function, name)
+        if "lane" in note:
+            cursor |= task_calls.loosened(root)
         return Place(cursor.permitted() if name == "id" else cursor, (function, name))
 
     def needed(self, items: Sequence[Item], kept_steps: Iterable[int]) -> set[int]:

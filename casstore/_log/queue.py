@@ -4,10 +4,15 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from .committer import Committer, Request
 from .operations import Receipt, Write
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _BATCH_BYTES = 8 << 20
 _STALLED_SECONDS = 0.05  # after this, a huge or blocked commit no longer holds up other runs
@@ -38,6 +43,14 @@ class Queue:
         self._callers = 0  # how many were writing during the last commit
         self._commit_seconds = 0.0
         self._wanted = 0  # the number of requests that a batch is waiting for
+        vars(self).pop("_threads", None)
+
+    @cached_property
+    def _threads(self) -> "Executor":
+        """The loop's own threads may all be taken by code that waits for these very writes."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        return ThreadPoolExecutor(thread_name_prefix="casstore-commit")
 
     def _restart_if_forked(self) -> None:
         if self._pid != os.getpid():
@@ -67,7 +80,7 @@ class Queue:
         import asyncio  # which is slow to load, and loaded by now
 
         try:
-            waiting = asyncio.get_running_loop().run_in_executor(None, self.wait, request)
+            waiting = asyncio.get_running_loop().run_in_executor(self._threads, self.wait, request)
         except RuntimeError:  # the interpreter is shutting down, and starts no more threads
             return self.wait(request)
         return await asyncio.shield(waiting)

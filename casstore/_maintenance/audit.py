@@ -12,8 +12,7 @@ from .._engine import Engine
 from .._errors import InvalidInput, NotFound
 from .._format import heads, positions
 from .._format.framing import parsing, utf8
-from .._guard import Guard
-from .._kinds import kind_named
+from .._guard import Guard, rules_for
 from .._kinds.kind import label_place
 from .._log.segment import Manifest
 from .._log.view import SequentialLoader, View, stored_heads
@@ -82,7 +81,6 @@ class _Auditor:
     def run(self, view: View, guard: Guard, tick: Tick) -> None:
         head, loader = view.read_head(), SequentialLoader(view)
         self._run, self._where = self.masked(head.name), "its name"
-        kind = kind_named(head.kind)
         self._seen.clear()
         self._search(utf8(head.name), ())
         for manifest in view.scan(0, head.last):
@@ -91,6 +89,7 @@ class _Auditor:
             self._where = positions.describe(manifest.position)
             with parsing("a stored value"):
                 self._note(manifest, guard)
+                kind = rules_for(head.kind, manifest.note)
                 for name, data in loader.load(manifest).items():
                     place = guard.place(head.kind, manifest.note, name)
                     path = tuple(map(_spell, place.path))

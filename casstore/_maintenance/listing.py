@@ -29,11 +29,18 @@ def list_runs(engine: Engine, prefix: str = "") -> Iterator[RunInfo]:
 
 
 def run_status(engine: Engine, key: bytes, head: Head) -> str | None:
-    if is_held(engine.backend, key, head):
+    if is_running(engine, key, head):
         return heads.RUNNING
     if open_doubts(engine, head):
         return IN_DOUBT
     return heads.FAILED if head.status == heads.RUNNING else head.status or None
+
+
+def is_running(engine: Engine, key: bytes, head: Head) -> bool:
+    """A framework's run has no holder, but each of its effects has."""
+    if head.kind == heads.SNAPSHOTS:
+        return is_held(engine.backend, key, head)
+    return any(map(engine.backend.held, head.doubts))
 
 
 def open_doubts(engine: Engine, head: Head) -> list[bytes]:

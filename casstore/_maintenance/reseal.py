@@ -69,11 +69,11 @@ def _redraft(
     if "failure" in note:
         return failure_draft(target, note, {name: tree(data) for name, data in values.items()})
     if "call" in note:
-        call, key = note["call"], values.pop("key", None)
-        parts = {name: call_part(target, call, name, tree(data)) for name, data in values.items()}
+        key = values.pop("key", None)
+        parts = {name: call_part(target, note, name, tree(data)) for name, data in values.items()}
         if key is not None:
             digest = stored_key(decode(key, source.unseal or no_key))
-            if part := key_part(target, call, digest, parts.get("args")):
+            if part := key_part(target, digest, parts.get("args")):
                 parts["key"] = part
         if "args" not in parts:
             parts.pop("id", None)

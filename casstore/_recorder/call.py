@@ -16,6 +16,7 @@ from .._log.pieces import Inline
 from .._values.decode import decode
 from .._values.secret import Secret
 from . import entries, raised
+from .context import Task
 from .fingerprints import fingerprint, fingerprint_arguments
 from .safe_point import current_task
 from .slots import IDENTIFYING, Place, Slot, Spelling
@@ -50,6 +51,7 @@ class Call:
     parent: "Call | None"
     bound: inspect.BoundArguments
     guard: Guard
+    task: Task | None = None
     parts: dict[str, Part] = field(default_factory=dict)
     key: bytes | None = None  # the fingerprint of what the tool's key function gave
     hidden: bytes | None = None  # tells it from calls that differ only in dropped arguments
@@ -127,6 +129,11 @@ class Call:
         is_unknown = note.get("status") in (None, entries.BEGUN)
         return bool(note.get("awaited", is_unknown and self.spec.wraps_async and current_task()))
 
+    def skip_used(self) -> None:
+        """It is being replayed, and later code must find its task's counters as it left them."""
+        if self.task and self.slot and (used := self.slot.note.get("used")):
+            self.task.skip(used)
+
     def taint_ancestors(self) -> None:
         for outer in self.ancestors():
             outer.is_tainted = True
@@ -138,6 +145,9 @@ class Call:
     def outermost_restartable(self) -> "Call | None":
         return next((c for c in self.ancestors() if c.spec.type == entries.RESTARTABLE), None)
 
+    def part(self, field: str, value: Any) -> Part:
+        return call_part(self.guard, {"call": self.spec.name, **self.marks}, field, value)
+
     def capture_arguments(self) -> None:
         """Before the function can change them."""
         spec, guard = self.spec, self.guard
@@ -147,7 +157,7 @@ class Call:
         older = {name: value for name, value in arguments.items() if name not in newer_defaults}
         try:
             stored = arguments if guard.contract.allow is None else older
-            self.parts["args"] = call_part(guard, spec.name, "args", stored)
+            self.parts["args"] = self.part("args", stored)
         except Unserializable as error:
             if self.is_volatile:
                 return
@@ -165,7 +175,7 @@ class Call:
             self.key = fingerprint(key)
         except Unserializable as error:
             raise Unserializable(f"cannot use the key of {name!r}: {error}") from None
-        if part := key_part(self.guard, name, self.key, self.parts["args"]):
+        if part := key_part(self.guard, self.key, self.parts["args"]):
             self.parts["key"] = part
         else:
             self.hidden = self.key
@@ -179,7 +189,7 @@ class Call:
             self.hidden = None  # its business id tells it apart
         elif self.guard.sealer:
             check = {entries.DROPPED: Secret(self.hidden)}
-            part = self.parts["check"] = call_part(self.guard, self.spec.name, "check", check)
+            part = self.parts["check"] = self.part("check", check)
             self.hidden = self.hidden if part.drops else None
 
     def note(self, status: str) -> Note:
@@ -205,7 +215,7 @@ class Call:
             parts = self._result_parts(outcome.value)
         if isinstance(outcome.error, Exception):
             note, data = raised.describe(outcome.error)
-            parts["error"] = call_part(self.guard, self.spec.name, "error", data)
+            parts["error"] = self.part("error", data)
             note["tentative"] = not self.has_applied_effects
             note |= {"lossy": True} if parts["error"].drops else {}
         elif not (self.is_volatile or self.is_streaming or parts["result"].drops):
@@ -215,7 +225,7 @@ class Call:
 
     def _result_parts(self, value: Any) -> dict[str, Part]:
         try:
-            return {"result": call_part(self.guard, self.spec.name, "result", value)}
+            return {"result": self.part("result", value)}
         except Unserializable as error:
             if self.is_volatile:
                 return {}

@@ -1,6 +1,9 @@
 """Stops an agent at an effect in doubt, since its model would try again under a new id."""
 
-from .._errors import InDoubt
+from functools import cache
+from typing import Any
+
+from .._errors import Error, InDoubt
 from .._format import heads
 from . import raised
 from .call import Call
@@ -22,11 +25,31 @@ def check_settled(session: Session, call: Call, error: BaseException | None) -> 
 def check_no_doubt(session: Session, name: str | None = None) -> None:
     """Of the run's effects with this name, or all. One that can be reconciled may yet be."""
     engine = session.engine
-    for key in engine.log.view(session.key).read_head().doubts:
-        effect = None if session.is_under_way(key) else Effect.read(engine, key)
+    head = engine.log.view(session.key).find_head()
+    for key in head.doubts if head else ():
+        # The lock is looked at first: an effect that ends in between has its result by then.
+        effect = None if session.effect_locks.is_taken(key) else Effect.read(engine, key)
         if effect is None or effect.head.status != heads.BEGUN or effect.note.get("reconciles"):
             continue
-        if name in (None, effect.head.name) and not effect.is_running_elsewhere(
-            engine, session.key
-        ):
+        if name in (None, effect.head.name):
             raise effect.in_doubt(engine, session.name, "began, and no result was stored")
+
+
+def unhandled(error: Error, base: type[Exception]) -> Error:
+    """The same error as an instance of `base` too, which its framework lets through."""
+    if isinstance(error, base):
+        return error
+    bases: Any = type(error), base
+    twin: Error = Exception.__new__(_subclass_of(bases), *error.args)
+    vars(twin).update(vars(error))
+    return twin.with_traceback(error.__traceback__)
+
+
+@cache
+def _subclass_of(bases: tuple[type[Error], type[Exception]]) -> type[Error]:
+    cls = bases[0]
+
+    def reduce(error: Error) -> tuple[object, ...]:
+        return cls, error.args, vars(error)  # pickle finds a class by its name
+
+    return type(cls.__name__, bases, {"__module__": cls.__module__, "__reduce__": reduce})

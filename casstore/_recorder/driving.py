@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from .call import Outcome
 from .context import Scope, current
+from .safe_point import current_task
 
 T = TypeVar("T")
 
@@ -22,11 +23,15 @@ class Driver:
     async def store(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work) if self.is_async else work()
 
-    async def wait(self, future: Future[None]) -> None:
+    @property
+    def blocks_event_loop(self) -> bool:
+        return not self.is_async and current_task() is not None
+
+    async def wait(self, future: Future[None], seconds: float | None = None) -> None:
         if self.is_async:
-            await asyncio.shield(asyncio.wrap_future(future))
+            await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(future)), seconds)
         else:
-            future.result()
+            future.result(seconds)
 
     async def become_async(self) -> None:
         """The caller of a plain function expects an awaitable. The rest runs when it is awaited."""

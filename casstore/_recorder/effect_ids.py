@@ -4,7 +4,7 @@ import inspect
 
 import ormsgpack
 
-from .._call_drafts import call_part, hides_something
+from .._call_drafts import hides_something
 from .._errors import InvalidInput
 from .._format.tags import Tag
 from .._values.comparable import Comparer
@@ -57,7 +57,7 @@ def _capture_id(call: Call) -> object:
     business_id = call_beside(spec.business_id, call.bound)
     if business_id is None:
         raise InvalidInput(f"the id function of {spec.name!r} returned None")
-    part = call_part(call.guard, spec.name, "id", business_id)
+    part = call.part("id", business_id)
     if not _needs_ignored_arguments(call, business_id):
         call.parts["id"] = part
     return business_id

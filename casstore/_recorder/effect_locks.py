@@ -50,6 +50,9 @@ class EffectLocks:
             else:  # a caller that was cancelled must not let the next one in early
                 before.done.add_done_callback(lambda _: self._end(key, ours))
 
+    def is_taken(self, key: bytes) -> bool:
+        return key in self._last
+
     def _needed_by(self, key: bytes) -> set[bytes]:
         """The effect, and all that must finish before it can."""
         needed, pending = set(), [key]

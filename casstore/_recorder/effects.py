@@ -11,6 +11,7 @@ from .._errors import (
     EffectMismatch,
     InDoubt,
     NotApplied,
+    RunLocked,
     Unserializable,
 )
 from .._format import heads
@@ -21,8 +22,9 @@ from .context import Scope
 from .doubts import check_no_doubt
 from .driving import Driver
 from .identity import changed_arguments
-from .ledger import Effect, Overtaken, effect_write
+from .ledger import UNDER_WAY, Effect, Overtaken, effect_write
 from .outcomes import logged_outcome, miss
+from .process_lock import ProcessLock
 from .session import Session
 from .spec import call_beside
 from .tools import turns_out_async
@@ -50,13 +52,17 @@ async def _run_in_turn(session: Session, call: Call, driver: Driver) -> Outcome:
         if before is not None:
             await _follow(call, driver, before.call.marks)  # or it would block the event loop
             await driver.wait(before.done)
-        while True:
-            attempt = _Attempt(session, call, driver)
-            try:
-                return await attempt.run()
-            except Overtaken:
-                if attempt.has_run:
-                    raise
+        lock = ProcessLock(session, call.effect_key)
+        try:
+            while True:
+                attempt = _Attempt(session, call, driver, lock)
+                try:
+                    return await attempt.run()
+                except Overtaken:
+                    if attempt.has_run:
+                        raise
+        finally:
+            lock.release()
 
 
 async def _follow(call: Call, driver: Driver, note: Note) -> None:
@@ -67,7 +73,8 @@ async def _follow(call: Call, driver: Driver, note: Note) -> None:
 
 
 class _Attempt:
-    def __init__(self, session: Session, call: Call, driver: Driver) -> None:
+    def __init__(self, session: Session, call: Call, driver: Driver, lock: ProcessLock) -> None:
+        self._lock = lock
         self._session = session
         self._engine = session.engine
         self._call = call
@@ -100,6 +107,8 @@ class _Attempt:
             await store(lambda: check_no_doubt(session, call.spec.name))
         if any(outer.slot and outer.slot.was_forgotten for outer in call.ancestors()):
             await store(self._check_no_twin)
+        if not await store(self._lock.take):
+            raise RunLocked(f"the effect {call.spec.name!r} {UNDER_WAY}")
         await store(lambda: self._record(entries.BEGUN, heads.BEGUN))
         self.has_run = True
         function = partial(call.spec.function, *call.bound.args, **call.bound.kwargs)
@@ -148,6 +157,7 @@ class _Attempt:
                 " result, so it cannot be replayed; give a result with `casstore resolve`"
             )
         value = effect.result(self._engine)
+        self._call.skip_used()
         if effect.head.status == heads.ENCLOSED:
             self._session.ledger.reached(self._key, self._scope_ticket)
         return Outcome(value)
@@ -160,6 +170,8 @@ class _Attempt:
             raise InDoubt(f"the effect {effect.label!r} is under way in a fork of this run")
         if reconcile is None or session.replay_only:
             raise await self._still_in_doubt(effect, "began, and no result was stored")
+        if not await store(self._lock.take):
+            raise InDoubt(f"the effect {effect.label!r} {UNDER_WAY}")
         function = partial(call_beside, reconcile, call.bound)
         call.is_reconciling = True
         outcome = await self._driver.invoke(function, Scope(session, call))

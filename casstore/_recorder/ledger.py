@@ -29,6 +29,7 @@ from .call import Call
 from .commands import command, store_hint
 
 TOKEN_BYTES = 16
+UNDER_WAY = "is under way in another process, or its lock has not yet lapsed after a crash"
 _SHOWN_TOKEN_BYTES = 6
 
 
@@ -118,7 +119,7 @@ def effect_write(key: bytes, name: str, clock: int, status: str, draft: Draft) -
 class Ledger:
     """One session's view of its family's effects."""
 
-    def __init__(self, engine: Engine, run: bytes, head: Head) -> None:
+    def __init__(self, engine: Engine, run: bytes, head: Head, marks: Note) -> None:
         self._engine = engine
         self._run = run
         self._family = head.family
@@ -134,8 +135,9 @@ class Ledger:
         self.met: set[bytes] = set()  # the effects and questions that this attempt has come to
         self.left_open = set(head.doubts)  # only its questions are kept up to date
         # Effects that an earlier attempt began inside a restartable that did not finish.
-        found = (Effect.read(engine, key) for key in open_doubts(engine, head))
-        self._stranded = {e.key: e for e in found if e is not None and "scope" in e.note}
+        found = filter(None, (Effect.read(engine, key) for key in open_doubts(engine, head)))
+        own = (effect for effect in found if effect.note.get("key") == marks.get("key"))
+        self._stranded = {effect.key: effect for effect in own if "scope" in effect.note}
 
     def key_of(self, name: str, id_digest: bytes, *, create: bool, secret: bool) -> bytes | None:
         """None if the family has no effects, and `create` is not set."""

@@ -71,7 +71,7 @@ class PendingCalls:
     def end(self, call: Call) -> None:
         if call.parent is None and call.waits_for:
             earlier = call.slot.positions if call.slot else []
-            ranges = _ranges([*earlier, *call.positions])
+            ranges = ranges_of([*earlier, *call.positions])
             self._put_back.setdefault(call.signature, []).append(ranges)
 
     def bounds(self) -> list[int]:
@@ -82,6 +82,6 @@ class PendingCalls:
         return sorted(chain(self._replay.untaken_bounds(), *put_back))
 
 
-def _ranges(positions: Iterable[int]) -> Ranges:
+def ranges_of(positions: Iterable[int]) -> Ranges:
     runs = groupby(enumerate(sorted(set(positions))), lambda pair: pair[1] - pair[0])
     return [(run[0][1], run[-1][1]) for run in (list(pairs) for _, pairs in runs)]

@@ -95,7 +95,7 @@ def answer(engine: Engine, run: str, name: str, value: Any) -> None:
     with suppress(Overtaken):
         if question.head.status == heads.WAITING:
             guard = engine.guard.under(question.head.contract)
-            parts = question.parts() | {"result": call_part(guard, name, "result", value)}
+            parts = question.parts() | {"result": call_part(guard, question.note, "result", value)}
             if parts["result"].drops:
                 raise InvalidInput("the run's contract drops part of this answer; leave that out")
             note = {"call": name, "type": entries.QUESTION, "status": entries.OK}

@@ -13,7 +13,7 @@ from .._maintenance.listing import open_doubts
 from .._values.diff import ABSENT
 from . import entries
 from .corrections import correction, holding
-from .ledger import Effect, effect_write, family_effects
+from .ledger import UNDER_WAY, Effect, effect_write, family_effects
 from .session import Session
 from .timeline import Timeline
 
@@ -38,7 +38,7 @@ def resolve(engine: Engine, run: str, wanted: str, result: Any) -> str:
 def resolve_in(session: Session, wanted: str, result: Any) -> str:
     """For a job that has caught `InDoubt`, and found out for itself."""
     effect, draft, settled = _verdict(session.engine, session.key, wanted, result)
-    if session.is_under_way(effect.key):
+    if session.effect_locks.is_taken(effect.key):
         raise RunLocked(f"the effect {effect.label!r} is under way in this recording")
     session.write([draft], settled, settles=[effect.key])
     session.ledger.reached(effect.key, None)
@@ -51,15 +51,17 @@ def _verdict(engine: Engine, key: bytes, wanted: str, result: Any) -> tuple[Effe
     effect = _find(engine, head, wanted, applied)
     if effect.is_running_elsewhere(engine, key):
         raise RunLocked(f"the effect {effect.label!r} is under way in a fork of run {head.name!r}")
+    if engine.backend.held(effect.key):
+        raise RunLocked(f"the effect {effect.label!r} {UNDER_WAY}")
     guard, name = engine.guard.under(head.contract or effect.head.contract), effect.head.name
     parts = effect.parts()
     if applied:
-        parts["result"] = call_part(guard, name, "result", result)
+        parts["result"] = call_part(guard, effect.note, "result", result)
         if parts["result"].drops:
             raise InvalidInput("the run's contract drops part of this result; leave that out")
     status = entries.OK if applied else entries.NOT_APPLIED
     note = {"call": name, "type": entries.EFFECT, "status": status, "effect": effect.key}
-    note |= {"awaited": effect.note["awaited"]} if "awaited" in effect.note else {}
+    note |= {key: effect.note[key] for key in ("awaited", "lane") if key in effect.note}
     draft = call_draft(guard, note | {"run": key}, parts)
     outcome = heads.APPLIED if applied else heads.NOT_APPLIED
     return effect, draft, effect_write(effect.key, name, effect.head.clock, outcome, draft)

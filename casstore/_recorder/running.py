@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from .._errors import EffectMismatch, Error, NotApplied, ReplayMiss, ReplayWarning
+from .._errors import EffectMismatch, Error, InDoubt, NotApplied, ReplayMiss, ReplayWarning
 from . import entries
 from .call import Call, Outcome
 from .context import Scope
-from .doubts import check_settled
+from .doubts import check_settled, unhandled
 from .driving import Driver, drive
 from .effect_ids import identify_effect
 from .effects import run_effect
@@ -30,9 +30,11 @@ async def _run(
     spec: Spec, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any], driver: Driver
 ) -> Outcome:
     session = scope.session
-    call = Call(spec, scope.call, spec.bind(args, kwargs), session.guard)
+    call = Call(spec, scope.call, spec.bind(args, kwargs), session.guard, scope.task)
+    call.marks |= session.marks
     is_effect = spec.type == entries.EFFECT
     try:
+        await session.prepare(call, driver)
         if session.streams.open:
             await cut_abandoned(session, call, driver)
         session.streams.cut.clear()
@@ -48,7 +50,7 @@ async def _run(
         finally:
             if not call.is_streaming:
                 session.end(call)
-        if call.effects and spec.stops_on_doubt:
+        if call.effects and (spec.stops_on_doubt or session.marks):
             await driver.store(lambda: check_settled(session, call, outcome.error))
     except BaseException as error:
         is_ours = isinstance(error, Error | ReplayWarning) and not isinstance(error, NotApplied)
@@ -57,6 +59,8 @@ async def _run(
             call.taint_ancestors()
         if session.strict and isinstance(error, ReplayMiss | EffectMismatch):
             raise session.strict.missed(str(error)) from None
+        if call.task and isinstance(error, Error) and (is_effect or isinstance(error, InDoubt)):
+            raise unhandled(error, call.task.unhandled) from error.__cause__
         raise
     # A volatile tool is just a part of the effect around it, and may speak for it.
     if isinstance(outcome.error, NotApplied) and not call.is_volatile:

@@ -15,8 +15,10 @@ from .._format.heads import Head
 from .._log.head_updates import check_kind
 from .._log.notes import Note, unapplied_ranges
 from .._log.operations import Draft, Expect, Receipt, Write, Written, now
+from .._log.view import View
 from . import entries
 from .call import Call
+from .driving import Driver
 from .dropped_calls import check_calls_kept
 from .effect_locks import EffectLocks
 from .endings import failure_drafts, status_after, unused_drafts
@@ -48,6 +50,7 @@ class Session:
         self.name = name
         self.key = heads.run_key(name)
         self.mode = mode
+        self.marks: Note = {}  # for the note of each call's entries
         self.replay_only = mode.replay_only
         self.pid = os.getpid()
         self.is_open = False
@@ -89,12 +92,15 @@ class Session:
             self._claim(head)
         elif mode.is_strict and not self.guard.contract._encoded:
             self.guard = self.guard.under(head.contract)  # or what it dropped would differ
-        self.ledger = Ledger(self.engine, self.key, self.head)
+        self._read_log(view, has_failed=head.status == heads.FAILED)
+        if mode.is_strict:
+            self.strict = StrictReplay(self.log_reader, head, checks_states=mode.checks_states)
+
+    def _read_log(self, view: View, *, has_failed: bool = False) -> None:
+        self.ledger = Ledger(self.engine, self.key, self.head, self.marks)
         self.log_reader = log = LogReader(view, self.guard)
         self.misses = Misses(log)
-        self.pending = PendingCalls(log, self.head, mode, has_failed=head.status == heads.FAILED)
-        if mode.is_strict:
-            self.strict = StrictReplay(log, head, checks_states=mode.checks_states)
+        self.pending = PendingCalls(log, self.head, self.mode, has_failed=has_failed)
 
     def _claim(self, head: Head) -> None:
         if head.contract not in (b"", self.guard.contract._encoded):
@@ -246,6 +252,9 @@ class Session:
                 with self.lock:
                     self.failures.leave(within, "map")
 
+    async def prepare(self, call: Call, driver: Driver) -> None:
+        """A recording has been ready since it was opened."""
+
     def begin(self, call: Call) -> None:
         """Gives the call its ticket, and its slot if an earlier attempt made it too."""
         with self.lock:
@@ -260,10 +269,17 @@ class Session:
             elif call.slot and not call.slot.is_void:
                 call.ticket = call.slot.ticket
             else:
-                call.ticket = self.head.attempt << TICKET_BITS | call.number
+                call.ticket = self._new_ticket(call)
             self.pending.begin(call)
             self._in_flight.add(call)
             self._activity.begin()
+
+    def _new_ticket(self, call: Call) -> int:
+        return self.head.attempt << TICKET_BITS | call.number
+
+    def hold_effect(self, key: bytes) -> Callable[[], None] | None:
+        """Gives what releases it, or None if another process has it. The run's lock is enough."""
+        return lambda: None
 
     def end(self, call: Call) -> None:
         with self.lock:
@@ -281,10 +297,6 @@ class Session:
         """Whether nothing but the calls around it is under way."""
         with self.lock:
             return self._activity.running <= len(call.ancestors()) + 1
-
-    def is_under_way(self, effect: bytes) -> bool:
-        with self.lock:
-            return any(call.effect_key == effect for call in self._in_flight.calls())
 
     def stranded_by(self, restartable: Call) -> list[Effect]:
         """Earlier attempts' open effects that it may repeat: all that no other call will reach."""

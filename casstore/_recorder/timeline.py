@@ -11,10 +11,9 @@ from .._errors import NotFound
 from .._format import heads, positions
 from .._format.framing import parsing
 from .._format.header import FORGOTTEN_CALLS
-from .._log.head_updates import is_held
 from .._log.index import Index
 from .._log.segment import Manifest
-from .._maintenance.listing import IN_DOUBT, open_doubts
+from .._maintenance.listing import IN_DOUBT, is_running, open_doubts
 from . import entries
 
 DONE, INTERRUPTED, FORGOTTEN = "done", "interrupted", "forgotten"
@@ -55,7 +54,7 @@ class Timeline:
         self._engine = engine
         self.view = view = engine.log.view(key)
         self.head = head = view.read_head()
-        self.has_holder = is_held(engine.backend, key, head)
+        self.has_holder = is_running(engine, key, head)
         self.doubts = open_doubts(engine, head)
         found = Index(view).find("", FORGOTTEN).entries if FORGOTTEN_CALLS in head.features else ()
         self._forgotten = {entry.note["forgets"] for entry in found}

@@ -52,6 +52,7 @@ def turns_out_async(call: Call, driver: Driver, outcome: Outcome) -> bool:
 async def _replay(
     session: Session, call: Call, driver: Driver, slot: Slot, outcome: Outcome
 ) -> Outcome:
+    call.skip_used()
     if slot.outlived and not call.outermost_restartable():
         for key in slot.outlived:
             session.ledger.reached(key, call.ticket)

@@ -55,9 +55,14 @@ class _Saved(NamedTuple):
     lane: str
 
 
+class Loaded(NamedTuple):
+    checkpoint: WorkflowCheckpoint
+    lane: str
+
+
 class Checkpoints:
     def __init__(self, store: Store) -> None:
-        self._runs = Runs(store, "agent-framework")
+        self.runs = Runs(store, "agent-framework")
         self._last_saved: _Saved | None = None  # spares most saves a search for their lane
 
     def capture(self, checkpoint: WorkflowCheckpoint, *, keep_time: bool = False) -> Draft:
@@ -69,20 +74,22 @@ class Checkpoints:
         if parent is not None:
             check_name(parent, "previous checkpoint id", allow_empty=True)
             note["parent"] = parent
-        draft = self._runs.draft(workflow, fields, note, extra=_objects.lower)
+        draft = self.runs.draft(workflow, fields, note, extra=_objects.lower)
         if keep_time:
             since_epoch = _utc_time(checkpoint.timestamp) - _EPOCH
             draft = draft._replace(time=max(0, since_epoch // timedelta(microseconds=1)))
         return draft
 
-    def commit(self, workflow: str, draft: Draft) -> None:
+    def commit(self, workflow: str, draft: Draft) -> str:
+        """Returns its lane."""
         checkpoint_id = draft.note["key"]
         earlier = self._workflow_of(checkpoint_id)
         lane = self._lane(workflow, draft.note, is_repeat=earlier == workflow)
-        [step] = self._runs.append(workflow, [draft._replace(note=draft.note | {"lane": lane})])
+        [step] = self.runs.append(workflow, [draft._replace(note=draft.note | {"lane": lane})])
         self._last_saved = _Saved(checkpoint_id, step.id, lane)
         if earlier is not None and earlier != workflow:
             self._drop(earlier, checkpoint_id)
+        return lane
 
     def _lane(self, workflow: str, note: Note, *, is_repeat: bool) -> str:
         """That of the parent, if nothing has continued it yet."""
@@ -90,7 +97,7 @@ class Checkpoints:
         with suppress(NotFound, Corrupt):
             last = self._last_saved
             if last and not is_repeat and last.checkpoint_id == note.get("parent"):
-                head = self._runs.head(workflow)
+                head = self.runs.head(workflow)
                 if head and head.parent == last.step_id:  # or else another writer continued it
                     return last.lane
             index = self._index(workflow)
@@ -102,20 +109,20 @@ class Checkpoints:
                 return str(parent.note["lane"])
         return os.urandom(6).hex()
 
-    def load(self, checkpoint_id: str) -> WorkflowCheckpoint | None:
+    def load(self, checkpoint_id: str) -> Loaded | None:
         workflow = self._workflow_of(checkpoint_id)
         return None if workflow is None else self._load_one(workflow, checkpoint_id)
 
-    def latest(self, workflow: str) -> WorkflowCheckpoint | None:
+    def latest(self, workflow: str) -> Loaded | None:
         return self._load_one(workflow, None)
 
-    def _load_one(self, workflow: str, checkpoint_id: str | None) -> WorkflowCheckpoint | None:
+    def _load_one(self, workflow: str, checkpoint_id: str | None) -> Loaded | None:
         try:
             index = self._index(workflow)
             found = index.view.consistently(_read, index, checkpoint_id)
         except NotFound:
             return None
-        return found and self._decode(index.view, *found)
+        return found and Loaded(self._decode(index.view, *found), found[0].note["lane"])
 
     def load_all(self, workflow: str) -> list[WorkflowCheckpoint]:
         loaded = (self._decode(*step) for step in self._steps(workflow))
@@ -128,7 +135,8 @@ class Checkpoints:
             loader = SequentialLoader(view)
             for manifest in view.scan(0, view.head.last):
                 with suppress(NotFound):
-                    yield view, manifest, loader.load(manifest)
+                    if manifest.is_step:
+                        yield view, manifest, loader.load(manifest)
 
     def ranks(self, workflow: str) -> dict[str, str]:
         """Of each checkpoint, by id, in the order in which the ids first appear."""
@@ -139,10 +147,10 @@ class Checkpoints:
 
     def delete(self, checkpoint_id: str) -> bool:
         check_name(checkpoint_id, "checkpoint id", allow_empty=True)
-        if (alias := self._runs.alias(checkpoint_id)) is None:
+        if (alias := self.runs.alias(checkpoint_id)) is None:
             return False
         was_there = self._drop(alias.name, checkpoint_id)
-        self._runs.delete_alias(checkpoint_id, alias)
+        self.runs.delete_alias(checkpoint_id, alias)
         return was_there
 
     def _drop(self, workflow: str, checkpoint_id: str) -> bool:
@@ -150,26 +158,26 @@ class Checkpoints:
             return {item.position for item in items if item.note.get("key") == checkpoint_id}
 
         with suppress(InvalidInput):  # the name has since gone to a run of another kind
-            if self._runs.drop(workflow, choose):
-                self._runs.delete_if_empty(workflow)
+            if self.runs.drop(workflow, choose):
+                self.runs.delete_if_empty(workflow)
                 return True
         return False
 
     def _workflow_of(self, checkpoint_id: str) -> str | None:
         """Where the checkpoint was last saved. It may have been dropped since."""
         check_name(checkpoint_id, "checkpoint id", allow_empty=True)
-        alias = self._runs.alias(checkpoint_id)
+        alias = self.runs.alias(checkpoint_id)
         return None if alias is None else alias.name
 
     def _index(self, workflow: str) -> Index:
         check_name(workflow, "workflow name", allow_empty=True)
         try:
-            return self._runs.index(workflow)
+            return self.runs.index(workflow)
         except InvalidInput:
             raise NotFound(f"run {workflow!r} is not a workflow") from None
 
     def _decode(self, view: View, manifest: Manifest, values: Values) -> WorkflowCheckpoint:
-        fields = self._runs.decode(view, manifest, values, _objects.BUILDERS)
+        fields = self.runs.decode(view, manifest, values, _objects.BUILDERS)
         with parsing("a stored checkpoint"):
             return join(fields)
 

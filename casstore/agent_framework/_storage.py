@@ -10,8 +10,9 @@ from agent_framework import WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
 
 from .. import Error, NotFound, Store, open
-from .._adapter import Draft
+from .._adapter import Draft, TaskSessions
 from ._checkpoints import Checkpoints
+from ._supersteps import begin_superstep
 
 _logger = logging.getLogger("casstore.agent_framework")
 
@@ -30,13 +31,15 @@ class CasstoreCheckpointStorage:
         self._owns_store = not isinstance(store, Store)
         self.store = store if isinstance(store, Store) else open(store)
         self._checkpoints = Checkpoints(self.store)
+        self._sessions = TaskSessions(self._checkpoints.runs)
         self._saving: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def save(self, checkpoint: WorkflowCheckpoint) -> str:
         """Durable on return. The checkpoint is captured before anything is awaited."""
         try:
             draft = self._checkpoints.capture(checkpoint)
-            await asyncio.shield(self._commit(checkpoint.workflow_name, draft))
+            lane = await asyncio.shield(self._commit(checkpoint.workflow_name, draft))
+            begin_superstep(self._sessions, checkpoint, lane)
             return str(draft.note["key"])
         except Error as error:
             # A graph workflow catches this and carries on, with nothing to resume from.
@@ -44,16 +47,17 @@ class CasstoreCheckpointStorage:
             _logger.error("A checkpoint of workflow %r was NOT saved: %s", name, error)
             raise
 
-    async def _commit(self, workflow: str, draft: Draft) -> None:
+    async def _commit(self, workflow: str, draft: Draft) -> str:
         """A checkpoint's lane depends on the saves before it, so a workflow's saves take turns."""
         async with self._saving.setdefault((asyncio.get_running_loop(), workflow), asyncio.Lock()):
-            await asyncio.to_thread(self._checkpoints.commit, workflow, draft)
+            return await asyncio.to_thread(self._checkpoints.commit, workflow, draft)
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
-        checkpoint = await asyncio.to_thread(self._checkpoints.load, checkpoint_id)
-        if checkpoint is None:
+        found = await asyncio.to_thread(self._checkpoints.load, checkpoint_id)
+        if found is None:
             raise _NoCheckpoint(f"No checkpoint found with ID {checkpoint_id}")
-        return checkpoint
+        begin_superstep(self._sessions, *found)
+        return found.checkpoint
 
     async def list_checkpoints(self, *, workflow_name: str) -> list[WorkflowCheckpoint]:
         """In the order in which they were first saved."""
@@ -65,7 +69,8 @@ class CasstoreCheckpointStorage:
 
     async def get_latest(self, *, workflow_name: str) -> WorkflowCheckpoint | None:
         """If the latest cannot be read, this raises; it never returns an older one."""
-        return await asyncio.to_thread(self._checkpoints.latest, workflow_name)
+        found = await asyncio.to_thread(self._checkpoints.latest, workflow_name)
+        return found.checkpoint if found else None
 
     async def delete(self, checkpoint_id: str) -> bool:
         """The checkpoint's bytes are erased by the next `gc`."""

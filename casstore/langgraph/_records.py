@@ -69,6 +69,8 @@ def checkpoint_record(
         note["parent"] = str(parent)
     if metadata.get("run_id") is not None:
         note["run"] = str(metadata["run_id"])
+    if type(metadata.get("step")) is int:
+        note["superstep"] = metadata["step"]
     versions = checkpoint.get("channel_versions", {})
     if needs := [c for c in metadata.get(COUNTERS) or () if c in versions and c not in channels]:
         note["needs"] = needs

@@ -30,6 +30,7 @@ from ._listing import list_checkpoints
 from ._markers import SECRET_TYPES, mark_secret_subclasses
 from ._messages import MessageCache
 from ._records import thread_name
+from ._tasks import GraphTasks
 from ._thread import Thread, config_of, open_thread
 
 _LINGER_SECONDS = 0.0005  # long enough for a checkpoint that is on its way
@@ -50,6 +51,7 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         self._owns_store = not isinstance(store, Store)
         self.store = store if isinstance(store, Store) else open(store)
         self._runs = Runs(self.store, _records.KIND)
+        self._tasks = GraphTasks(self._runs)
         self._messages = MessageCache()
         self._has_deltas = False  # as of the last checkpoint
 
@@ -60,8 +62,9 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        name, draft, shared_text = self._checkpoint(config, checkpoint, metadata)
-        self._runs.append(name, [draft], shared_text=shared_text)
+        with self._tasks.arrivals.saving(checkpoint["id"]):
+            name, draft, shared_text = self._checkpoint(config, checkpoint, metadata)
+            self._runs.append(name, [draft], shared_text=shared_text)
         return config_of(*_address(config), checkpoint["id"])
 
     def put_writes(
@@ -141,8 +144,9 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         saved = config_of(*_address(config), checkpoint["id"])
-        name, draft, shared_text = self._checkpoint(config, checkpoint, metadata)
-        await self._runs.aappend(name, [draft], shared_text=shared_text)
+        with self._tasks.arrivals.saving(checkpoint["id"]):
+            name, draft, shared_text = self._checkpoint(config, checkpoint, metadata)
+            await self._runs.aappend(name, [draft], shared_text=shared_text)
         return saved
 
     async def aput_writes(

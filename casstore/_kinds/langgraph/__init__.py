@@ -24,6 +24,11 @@ class LangGraph(Checkpoints):
     ) -> Iterator[bytes | None]:
         return map(ContractFilter(enforcer, root, note).encode, values, values.values())
 
+    def reflects(self, step: Note, call: Note) -> bool:
+        if step["lane"] == call["lane"]:
+            return bool(step.get("superstep", -1) >= call["superstep"])
+        return bool(not step["lane"] and step["key"] > call["root"])  # its subgraph is over
+
     def judged_values(self, root: Cursor, note: Note, name: str, tree: Any) -> list[Any]:
         return paths.judged_values(root, note, name, tree)
 

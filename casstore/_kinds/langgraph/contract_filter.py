@@ -10,9 +10,10 @@ from ..._log.notes import Note
 from ..._secrets.enforcing import Enforcer
 from ..._secrets.patterns import Cursor, Rule
 from ..._values.tree import Path, Tagged, children, contents, key_text, read_tree
+from ..task_calls import WHOLE
 from . import paths
 from .frames import frame_key, inside_frames
-from .paths import WHOLE, Shape, named_parts
+from .paths import Shape, named_parts
 
 _SECRET_SIGNS = (b"casstore", b"pydantic.types", b"pydantic.v1.types", bytes([Tag.SECRET, 0x92]))
 _LEAF_TYPES = ("bytes", "bytearray")

@@ -13,6 +13,7 @@ from typing import Any
 from ..._log.notes import Note
 from ..._secrets.patterns import ANY_KEY, Cursor, Part, Rule
 from ..kind import Place
+from ..task_calls import WHOLE
 from .frames import inside_frames
 
 # A checkpoint's fields, beside its channels.
@@ -32,9 +33,6 @@ _CARRIERS = RESULTS | {
 }
 _BOOKKEEPING = {CHECKPOINT, PROGRESS, "__no_writes__", "__error_source_node__", "__scheduled__"}
 _ROUTING_PREFIXES = ("branch:", "join:", "start:")
-
-# Seals a value in which an encrypted part may lie anywhere. No pattern can be spelled like this.
-WHOLE = Rule("encrypt", "[whole]", ())
 
 _FREE = Cursor.root((), allow_all=True)
 
