@@ -1,6 +1,7 @@
 """What a write asks of a run's head, and how it leaves it."""
 
 from .._errors import ContractViolation, InvalidInput, NotFound, RunLocked
+from .._format.contracts import is_as_strict
 from .._format.heads import RUNNING, RUNS, Head, encode_head, name_in_key, new_head
 from ..backends import Backend, Change
 from .operations import Draft, Write
@@ -32,20 +33,24 @@ def head_after(write: Write, head: Head | None, backend: Backend) -> Head:
 
 
 def under_contract_of(draft: Draft, head: Head) -> Head:
-    if head.contract:
-        problem = "another contract" if draft.contract else "a contract"
-        raise ContractViolation(
-            f"run {head.name!r} was written under {problem}; open the store with that one,"
-            " or change it with `casstore copy --contract`"
-        )
+    check_contract(draft.contract, head)
     return head._replace(contract=draft.contract, contract_since=head.clock)
+
+
+def check_contract(contract: bytes, head: Head) -> None:
+    if not is_as_strict(contract, head.contract):
+        problem = "a contract that this one loosens" if contract else "a contract"
+        raise ContractViolation(
+            f"run {head.name!r} was written under {problem}; open the store with that one or a"
+            " stricter one, or change it with `casstore copy --contract`"
+        )
 
 
 def check_can_merge(head: Head) -> None:
     if head.contract and head.steps and head.latest <= head.contract_since:
         raise ContractViolation(
-            f"run {head.name!r} was written without a contract, so update would keep unchecked"
-            " fields; save the whole state once"
+            f"the latest step of run {head.name!r} is older than its contract, so update would keep"
+            " unchecked fields; save the whole state once"
         )
 
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from .._call_drafts import call_draft
 from .._engine import Engine
-from .._errors import ContractViolation, Error, InvalidInput, RunLocked
+from .._errors import Error, InvalidInput, RunLocked
 from .._format import heads, positions
 from .._format.heads import Head
-from .._log.head_updates import check_kind
+from .._log.head_updates import check_contract, check_kind
 from .._log.notes import Note, unapplied_ranges
 from .._log.operations import Draft, Expect, Receipt, Write, Written, now
 from .._log.view import View
@@ -103,10 +103,7 @@ class Session:
         self.pending = PendingCalls(log, self.head, self.mode, has_failed=has_failed)
 
     def _claim(self, head: Head) -> None:
-        if head.contract not in (b"", self.guard.contract._encoded):
-            raise ContractViolation(
-                f"run {self.name!r} was written under a contract; open the store with that one"
-            )
+        check_contract(self.guard.contract._encoded, head)
         claim = Write(self.key, new=Head(self.name), claims=True, status=heads.RUNNING)
         self.head = head = self.engine.log.append(claim).head
         self._is_holder = Expect(

@@ -13,7 +13,7 @@ from .._errors import NotFound
 from .._format.header import FORGOTTEN_CALLS
 from .._format.heads import Head
 from .._kinds.checkpoints import Checkpoints
-from .._log.head_updates import check_kind
+from .._log.head_updates import check_contract, check_kind
 from .._log.index import Index
 from .._log.notes import Note
 from .._log.operations import Expect, Write, now
@@ -58,6 +58,7 @@ class TaskSession(Session):
                 log.append(Write(self.key, new=Head(self.name, self._kind.name)))
             positions = view.consistently(self._pending_positions, view)
             self.head = view.head
+            check_contract(self.guard.contract._encoded, self.head)
             deleted = f"run {self.name!r} was deleted while one of its tasks ran"
             self._is_holder = Expect({"family": self.head.family}, NotFound, deleted)
             self._read_log(view)

@@ -206,6 +206,42 @@ def test_a_run_remembers_its_contract(location):
         assert CANARY.encode() not in decoded_bytes(store)
 
 
+BASE = {"allow": ["a", "b"], "encrypt": ["c"], "drop": ["a.x"]}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"drop": ["a.x", "b.y"]}, {"drop": ["a"]}, {"allow": ["a.n"]}, {"encrypt": ["b.y", "c"]}],
+)
+def test_a_stricter_contract_applies_to_new_steps(under, change):
+    under(**BASE).save({"a": {"n": 1}})
+    stricter = under(**BASE | change)
+    with pytest.raises(casstore.ContractViolation, match="whole state"):
+        stricter.update({"c": 1})
+    assert stricter.save({"c": 2}).step == 1
+    assert [stricter.restore(step) for step in (0, 1)] == [{"a": {"n": 1}}, {"c": 2}]
+    with pytest.raises(casstore.ContractViolation, match="loosens"):
+        under(**BASE).save({"c": 3})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"drop": []},
+        {"drop": ["a.x.y"]},
+        {"drop": ["a.xy"]},
+        {"encrypt": [], "allow": ["a", "b", "c"]},
+        {"encrypt": ["c", "d"]},
+        {"allow": None},
+        {"allow": ["a", "bb"]},
+    ],
+)
+def test_a_looser_contract_is_refused(under, change):
+    under(**BASE).save({"b": 1})
+    with pytest.raises(casstore.ContractViolation, match="loosens"):
+        under(**BASE | change).save({})
+
+
 def test_an_older_run_takes_a_contract_with_a_whole_save(store, under):
     store.run("r").save({"a": "clear", "n": 0})
     run = under(encrypt=["a"])
