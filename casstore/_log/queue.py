@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from time import monotonic
@@ -79,11 +80,17 @@ class Queue:
     async def await_(self, request: Request) -> Receipt:
         import asyncio  # which is slow to load, and loaded by now
 
+        loop = asyncio.get_running_loop()
         try:
-            waiting = asyncio.get_running_loop().run_in_executor(self._threads, self.wait, request)
+            waiting = loop.run_in_executor(self._threads, self.wait, request)
         except RuntimeError:  # the interpreter is shutting down, and starts no more threads
             return self.wait(request)
-        return await asyncio.shield(waiting)
+        try:
+            return await asyncio.shield(waiting)
+        except asyncio.CancelledError:
+            with suppress(RuntimeError):  # `asyncio.run` waits for the loop's own threads alone
+                loop.run_in_executor(None, self._until_done, request, 0)
+            raise
 
     def wait_for_queued(self, key: bytes) -> None:
         self._restart_if_forked()
