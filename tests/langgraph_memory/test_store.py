@@ -101,6 +101,21 @@ def test_an_ordering_passes_over_what_is_no_number(memories):
     assert keys(memories.search(ANN, filter={"n": {"$gt": 2}})) == ["c"]
 
 
+def test_a_prefix_may_reach_below_max_depth(memories):
+    for namespace in [("a", "x"), ("a", "y"), ("b", "x")]:
+        memories.put(namespace, "k", {})
+    assert memories.list_namespaces(prefix=("*", "y"), max_depth=1) == [("a",)]
+
+
+def test_a_search_refreshes_only_what_it_returns(any_memories, clock):
+    for n, key in enumerate("abcd"):
+        any_memories.put(ANN, key, {"n": n}, ttl=10)
+    clock.minutes = 9
+    assert keys(any_memories.search(ANN, filter={"n": {"$gt": 0}}, offset=1, limit=1)) == ["c"]
+    clock.minutes = 11
+    assert keys(any_memories.search(ANN)) == ["c"]
+
+
 def test_the_ttl_config_gives_the_defaults(store, clock):
     memories = CasstoreStore(store, ttl={"default_ttl": 10, "refresh_on_read": False})
     memories.put(ANN, "read", {})
