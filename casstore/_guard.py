@@ -107,6 +107,7 @@ class Guard:
         if enforcer.drops:
             note["dropped"] = sorted({*enforcer.drops, *note.get("dropped", ())})
         features = frozenset(() if enforcer.encoder.tags <= FORMAT_1_TAGS else [NEWER_VALUES])
+        features |= kind_named(kind).features
         return Draft(encoded, note, self.contract._encoded, is_step, features)
 
     def check(self, head: Head, manifest: Manifest, name: str, data: Encoded) -> None:

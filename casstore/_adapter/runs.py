@@ -43,8 +43,7 @@ class Runs:
     ) -> Draft:
         """Encode a record now, under the store's contract. `extra` lowers the framework's types."""
         guard = self._engine.guard.in_run(name)
-        draft = guard.draft(fields, note, is_step=is_step, kind=self._kind.name, extra=extra)
-        return draft._replace(features=draft.features | self._kind.features)
+        return guard.draft(fields, note, is_step=is_step, kind=self._kind.name, extra=extra)
 
     def append(
         self,

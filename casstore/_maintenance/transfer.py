@@ -194,14 +194,16 @@ class _Copier:
         key, head, theirs = ours.key, ours.read_head(), self._target.log.view(ours.key)
         existing = self._checked_head(theirs)
         rewrites = self._reseal or self._is_outside_contract(head)
-        if existing is None:
+        if existing is None or kind_named(head.kind).supersedes(head, existing):
             if rewrites:
                 head, rows = resealed(
                     ours, head, self._source.guard, self._target.guard, self._sink
                 )
             else:
                 head, rows = whole_run(ours, self._send_missing)
-            return head, change_to(key, None, head._replace(copied=head.clock))._replace(rows=rows)
+            replaced = theirs.stored_head if existing else None
+            change = change_to(key, replaced, head._replace(copied=head.clock))
+            return head, change._replace(rows=rows, cut=0 if existing else None)
         expected = theirs.stored_head
         check_not_held(self._target.backend, key, existing)
         # Effects can have come already with another run of their family.

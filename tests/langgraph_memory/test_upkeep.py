@@ -66,7 +66,6 @@ def test_reading_and_collecting_a_backup_does_not_stop_the_next_copy(
         assert backup.verify().ok
 
 
-@pytest.mark.xfail(strict=True, reason="copy does not yet ask Kind.supersedes")
 def test_a_copy_takes_a_memory_that_was_put_again_after_its_run_was_removed(
     any_store, any_memories, new_location
 ):
@@ -84,7 +83,6 @@ def test_a_copy_takes_a_memory_that_was_put_again_after_its_run_was_removed(
             older.copy(any_store)
 
 
-@pytest.mark.xfail(strict=True, reason="copy does not yet ask Kind.supersedes")
 def test_a_copy_brings_back_what_expired_only_in_the_backup(
     any_store, any_memories, new_location, clock
 ):
@@ -184,10 +182,7 @@ def test_the_release_refuses_a_store_that_holds_memories(release, location, any_
     assert contents(any_store) == {"profile": {"text": PADDING}}
 
 
-@pytest.mark.parametrize(
-    "reseal",
-    [False, pytest.param(True, marks=pytest.mark.xfail(strict=True, reason="Guard.draft"))],
-)
+@pytest.mark.parametrize("reseal", [False, True])
 def test_the_release_refuses_a_copy_of_memories(release, store, memories, tmp_path, reseal):  # noqa: F811
     memories.put(ANN, "profile", {})
     with casstore.open(tmp_path / "copy") as target:
