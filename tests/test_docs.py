@@ -8,14 +8,29 @@ from pathlib import Path
 
 import pytest
 
+from docs.examples.mock_models import Answer, MockModels
 from tests.support.fresh import python, run_python
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FRAMEWORK_PAGES = [
+    "agent-framework",
+    "langchain",
+    "langgraph-calls",
+    "langgraph-store",
+    "openai-agents",
+    "pydantic-ai",
+]
 
 
 def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def paying_model(request):
+    if request["messages"][-1]["role"] == "user":
+        return Answer('{"invoice": "42"}', tool="pay")
+    return Answer("It is paid.")
 
 
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.stem)
@@ -24,7 +39,15 @@ def test_examples_run(page, tmp_path, request):
     script.write_text("\n".join(examples(page)))
     if "DATABASE_URL" in script.read_text():
         environment["DATABASE_URL"] = request.getfixturevalue("postgres_server").new_url()
-    subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, check=True, timeout=120)
+    with MockModels(paying_model) as server:
+        environment |= {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": "none"}
+        command = [sys.executable, script]
+        subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=120)
+
+
+@pytest.mark.parametrize("name", FRAMEWORK_PAGES)
+def test_a_frameworks_page_starts_with_a_short_example(name):
+    assert len(examples(ROOT / "docs" / f"{name}.md")[0].splitlines()) <= 25
 
 
 def test_the_recipe_for_a_fixture_passes_and_catches_a_change(tmp_path):

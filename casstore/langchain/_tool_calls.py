@@ -11,16 +11,24 @@ from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest, msg_content_output
-from langgraph.types import Command
+from langgraph.types import Command, Send
 from pydantic import BaseModel, ValidationError
 
-from .. import InvalidInput, NotApplied
+from .. import InvalidInput, NotApplied, register
 from .._adapter import AgentCall, unhandled, utf8
 
 Reply = ToolMessage | Command[Any]
 
 _running: ContextVar["ToolRun | None"] = ContextVar("casstore_tool_run", default=None)
 register_configure_hook(_running, inheritable=False)
+
+# A tool may return a `Command` that holds these.
+register(
+    Send,
+    lambda send: {name: getattr(send, name) for name in Send.__slots__},
+    lambda parts: Send(**parts),
+    name="casstore.langchain:Send",
+)
 
 
 class NotRun(NotApplied):
