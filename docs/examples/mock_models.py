@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
+from urllib.parse import urlsplit
 from uuid import uuid4
 
 CITIES = ["Lagos", "Oslo", "Lima"]
@@ -51,17 +52,21 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        answer, is_openai = self.server.model(request), "/completions" in self.path
+        answer, protocol = self.server.model(request), urlsplit(self.path).path.rpartition("/")[2]
+        make_whole, make_events = {
+            "completions": (completion, completion_events),
+            "responses": (response, response_events),
+        }.get(protocol, (message, message_events))
         if answer.status != 200:
             key = self.headers["authorization"] or self.headers["x-api-key"]
             self.reply(answer.status, "application/json", [json.dumps(error(f"No, {key}"))])
         elif not request.get("stream"):
-            whole = (completion if is_openai else message)(answer)
+            whole = make_whole(answer)
             self.reply(200, "application/json", [json.dumps(whole, indent=2)])
         else:
-            events = list((completion_events if is_openai else message_events)(answer))
+            events = list(make_events(answer))
             if answer.fails_midway:
-                events[3:] = [event(error("Overloaded"), named=not is_openai)]
+                events[3:] = [event(error("Overloaded"), named=protocol != "completions")]
             self.reply(200, "text/event-stream", events)
 
     def reply(self, status, kind, parts):
@@ -123,6 +128,32 @@ def completion_events(answer):
         choices = [{"index": 0, "delta": delta, "finish_reason": reason}]
         yield event(whole | {"choices": choices}, named=False)
     yield "data: [DONE]\n\n"
+
+
+def response(answer):
+    content = [{"type": "output_text", "text": answer.text, "annotations": []}]
+    item = {"type": "message", "role": "assistant", "content": content}
+    if answer.tool:
+        item = {"type": "function_call", "name": answer.tool, "arguments": answer.text}
+        item["call_id"] = new_id("call_")
+    head = {"id": new_id("resp_"), "object": "response", "created_at": 1, "model": "mock"}
+    output = [item | {"id": new_id("item_"), "status": "completed"}]
+    return head | {"status": "completed", "output": output, "tools": [], "tool_choice": "auto"}
+
+
+def response_events(answer):
+    whole = response(answer)
+    [item] = whole["output"]
+    kind = "function_call_arguments" if answer.tool else "output_text"
+    delta = {"type": f"response.{kind}.delta", "item_id": item["id"], "output_index": 0}
+    events = [
+        {"type": "response.created", "response": whole | {"status": "in_progress", "output": []}},
+        *(delta | {"delta": token} for token in tokens(answer.text)),
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.completed", "response": whole},
+    ]
+    for number, data in enumerate(events):
+        yield event(data | {"sequence_number": number}, named=True)
 
 
 def message(answer):
