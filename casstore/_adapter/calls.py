@@ -45,7 +45,7 @@ async def agent_run_id(scope: Scope, agent: str, key: object) -> str:
 
     Effects take their ids from it, since a model that is asked again gives new tool-call ids.
     """
-    call = AgentCall("agent run", {"agent": agent}, key=(agent, key))
+    call = AgentCall(entries.AGENT_RUN, {"agent": agent}, key=(agent, key))
     return await arecord_call(scope, call, _new_id)
 
 

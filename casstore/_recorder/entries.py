@@ -44,4 +44,6 @@ ERROR = "error"
 RETRY = "retry"  # the outcome before it is not to be replayed
 NOT_APPLIED = "not applied"
 
+AGENT_RUN = "agent run"  # the tool whose result starts the ids of an agent's effects
+
 DROPPED = "(dropped)"  # the name under which `check` stands in for dropped arguments

@@ -22,6 +22,8 @@ def forget(engine: Engine, run: str, ids: Iterable[str]) -> list[str]:
     with holding(engine, run) as key:
         timeline = Timeline(engine, key)
         lines = [_forgettable(engine, timeline, call_id) for call_id in ids]
+        # With a new id for its run, an agent would apply its effects again.
+        lines = [line for line in lines if line.record.note["call"] != entries.AGENT_RUN]
         if not lines:
             return []
         slots = read_slots(timeline.view.scan(0, timeline.head.last), has_failed=False)
