@@ -114,10 +114,8 @@ class Misses:
         depth = 1 if hides_something(call.parts["args"]) else None
         paths = list(dict.fromkeys(path_text(difference.path[:depth]) for difference in found))
         where = ", ".join(paths[:_SHOWN_PATHS]) + (" and more" if paths[_SHOWN_PATHS:] else "")
-        spec = call.spec
-        cure = (
-            "leave it out of the tool's key=" if call.key and not spec.stops_on_doubt else spec.cure
-        )
+        has_own_key = call.key and not call.spec.stops_on_doubt  # and not one from an adapter
+        cure = "leave it out of the tool's key=" if has_own_key else call.spec.cure
         message = (
             f"{call.spec.name!r} is paid for again: the log has a result for a call that differs"
             f" in {where or 'its key'}. If that is meaningless and new at each start, {cure}"

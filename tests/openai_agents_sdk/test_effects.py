@@ -71,7 +71,7 @@ def test_forgotten_model_calls_do_not_pay_again(store, tally):
     for _ in range(2):
         with store.record("job"):
             whole(clerk(tally, [PAY]))
-        store.run("job").forget(*store.run("job").calls(name="model"))
+        store.run("job").forget(*(c for c in store.run("job").calls() if c.kind == "tool"))
     assert (tally["model 0"], payments(tally)) == (2, [500])
 
 
