@@ -5,16 +5,16 @@ records calls on its behalf.
 """
 
 from .._format.framing import parsing, utf8
-from .._format.heads import Head
+from .._format.heads import FINISHED, Head
 from .._format.tags import PACKED_TAGS, Tag
 from .._guard import Guard
 from .._kinds import agent_framework as agent_framework_paths
 from .._kinds.langgraph import paths as langgraph_paths
 from .._kinds.langgraph.contract_filter import Serialized
 from .._limits import check_name
-from .._log.index import Index, Noted
+from .._log.index import Index, Noted, Ranked
 from .._log.notes import Note, rank_of
-from .._log.operations import Draft
+from .._log.operations import Draft, Receipt
 from .._log.segment import Item, Manifest
 from .._log.view import SequentialLoader, Values, View
 from .._opening import Location
@@ -26,28 +26,31 @@ from .._recorder.running import record
 from .._recorder.spec import Spec
 from .._recorder.task_session import TaskSession
 from .._reports import MigrationReport
-from .._values.classes import attributes_of, with_attributes
+from .._values.classes import attributes_of, is_registered, with_attributes
 from .._values.credentials import clean_headers, clean_url, credentials_in, masked
 from .._values.decode import BUILDERS, Builders
-from .._values.encode import container_header, encode_in_memory
+from .._values.encode import Encoder, container_header, encode_in_memory
 from .._values.hints import is_value_class, subscript
 from .._values.kinds import is_plain_class
 from .._values.models import model_class
 from .._values.naming import Refusal, class_name, find_class, name_of
-from .._values.tree import Encoded, Tagged, Unpacker, Unseal, expect
-from .calls import AgentCall, agent_run_id, applied_result, arecord_call, effect_names, record_call
-from .runs import Runs
+from .._values.tree import Encoded, Tagged, Unpacker, Unseal, expect, path_text
+from .calls import AgentCall, agent_run_id, applied_effect, arecord_call, effect_names, record_call
+from .runs import Deleted, Runs, Terms
 from .tasks import TaskSessions, is_in_store
 
 __all__ = [
     "BUILDERS",
+    "FINISHED",
     "PACKED_TAGS",
     "TOOL",
     "AgentCall",
     "Builders",
+    "Deleted",
     "Draft",
     "Driver",
     "Encoded",
+    "Encoder",
     "Guard",
     "Head",
     "Index",
@@ -57,6 +60,8 @@ __all__ = [
     "MigrationReport",
     "Note",
     "Noted",
+    "Ranked",
+    "Receipt",
     "Refusal",
     "Runs",
     "Scope",
@@ -68,13 +73,14 @@ __all__ = [
     "Task",
     "TaskSession",
     "TaskSessions",
+    "Terms",
     "Unpacker",
     "Unseal",
     "Values",
     "View",
     "agent_framework_paths",
     "agent_run_id",
-    "applied_result",
+    "applied_effect",
     "arecord_call",
     "attributes_of",
     "check_name",
@@ -91,12 +97,14 @@ __all__ = [
     "find_class",
     "is_in_store",
     "is_plain_class",
+    "is_registered",
     "is_value_class",
     "langgraph_paths",
     "masked",
     "model_class",
     "name_of",
     "parsing",
+    "path_text",
     "rank_of",
     "record",
     "record_call",

@@ -5,16 +5,15 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
-from .._errors import InvalidInput
+from .._errors import InvalidInput, RunLocked
+from .._format import heads
 from .._limits import check_name
 from .._recorder import entries
 from .._recorder.context import Scope
-from .._recorder.doubts import check_no_doubt
 from .._recorder.fingerprints import fingerprint
 from .._recorder.ledger import Effect, Ledger
 from .._recorder.running import arecord, record
 from .._recorder.spec import Spec
-from .._values.diff import ABSENT
 
 T = TypeVar("T")
 
@@ -53,15 +52,24 @@ async def _new_id() -> str:
     return os.urandom(6).hex()
 
 
-def applied_result(scope: Scope, name: str, effect_id: str) -> Any:
-    """`ABSENT` unless that effect was applied. Raises `InDoubt` if the run has any in doubt."""
-    session = scope.session
-    check_no_doubt(session)
-    head = session.engine.log.view(session.key).read_head()
-    ledger = Ledger(session.engine, session.key, head, session.marks)
+class Applied(NamedTuple):
+    result: Any
+    was_resolved: bool  # it was in doubt until a person gave the result
+
+
+def applied_effect(scope: Scope, name: str, effect_id: str) -> Applied | None:
+    """None if it was not applied. Raises if that is not known yet."""
+    engine, session = scope.session.engine, scope.session
+    ledger = Ledger(engine, session.key, engine.log.view(session.key).read_head(), session.marks)
     key = ledger.key_of(name, fingerprint(effect_id), create=False, secret=False)
-    effect = Effect.read(session.engine, key) if key else None
-    return effect.result(session.engine) if effect and "result" in effect.values else ABSENT
+    effect = Effect.read(engine, key) if key else None
+    if effect and effect.head.status == heads.BEGUN:
+        if session.effect_locks.is_taken(effect.key):
+            raise RunLocked(f"the effect {effect.label!r} is under way; go on once it has ended")
+        raise effect.in_doubt(engine, session.name, "began, and no result was stored")
+    if effect is None or "result" not in effect.values:
+        return None
+    return Applied(effect.result(engine), "ticket" not in effect.note)
 
 
 def effect_names(effects: Iterable[str]) -> frozenset[str]:
@@ -85,5 +93,5 @@ def _spec(call: AgentCall, function: Callable[[], Any]) -> Spec:
         transient=call.transient,
         business_id=(lambda: call.effect_id) if is_effect else None,
         cure="make it in a tool, so that a resume gets the same value",
-        stops_on_doubt=True,
+        is_agent_call=True,
     )

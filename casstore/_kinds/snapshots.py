@@ -1,10 +1,12 @@
 """The rules for plain snapshots, and for the recorder's log."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from .._format import heads
 from .._log.notes import Note, unapplied_ranges
 from .._log.segment import Item
+from .._secrets.enforcing import Enforcer
 from .._secrets.patterns import Cursor
 from . import task_calls
 from .kind import Kind, Place
@@ -26,8 +28,17 @@ class Snapshots(Kind):
         if owners:
             cursor |= root.at(*owners, function, name)
         if "lane" in note:
-            cursor |= task_calls.loosened(root)
+            cursor |= task_calls.widened(root)
         return Place(cursor.permitted() if name == "id" else cursor, (function, name))
+
+    def encode(
+        self, enforcer: Enforcer, root: Cursor, note: Note, values: Mapping[str, Any]
+    ) -> Iterator[bytes | None]:
+        # A bare value in a task's call may be one that the contract keeps out of the state.
+        is_sealed = "lane" in note and enforcer.has_key and not root.idle
+        for name, value in values.items():
+            cursor, path = self.place(root, note, name)
+            yield enforcer.encode(value, cursor | task_calls.SEALING if is_sealed else cursor, path)
 
     def needed(self, items: Sequence[Item], kept_steps: Iterable[int]) -> set[int]:
         steps = [item for item in items if item.is_step]

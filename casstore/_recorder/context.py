@@ -18,7 +18,7 @@ class Task:
     """A framework's unit of work, which runs again from its start after a crash or a pause."""
 
     session: "Session | None" = None  # None if its checkpoints are not kept in a casstore
-    unhandled: type[Exception]  # the framework never turns one of these into text for a model
+    fatal_error: type[Exception]  # the framework never turns one of these into text for a model
 
     async def wait_for_checkpoints(self, driver: "Driver", *, own: bool) -> None:
         """Until those that a restart needs to find its calls are stored, if saves can lag.
@@ -49,10 +49,7 @@ def scope_for(name: str, *, prefer_task: bool = False) -> Scope | None:
     """None means that the function is simply called. A recording goes before a task in it."""
     scope = current.get()
     task = next(filter(None, (find() for find in task_finders)), None)
-    # A subgraph's task logs its own calls, since it resumes from checkpoints of its own.
-    may_leave = scope is None or prefer_task or bool(scope.session.marks)
-    is_volatile = scope is not None and scope.call is not None and scope.call.holds_handle
-    if task and may_leave and not is_volatile and (session := task.session):
+    if task and (session := task.session) and (not scope or _gives_way(scope, prefer_task)):
         scope = scope if scope and scope.session is session else Scope(session)
     if scope is not None:
         scope.session.check_open(name)
@@ -65,6 +62,12 @@ def scope_for(name: str, *, prefer_task: bool = False) -> Scope | None:
             " would go unrecorded; start threads with run.map, or in a copy of the caller's context"
         )
     return None
+
+
+def _gives_way(scope: Scope, prefer_task: bool) -> bool:
+    """To a task inside it, as a subgraph's, which resumes from checkpoints of its own."""
+    is_never_replayed = scope.call is not None and scope.call.holds_handle
+    return (prefer_task or scope.session.is_task) and not is_never_replayed
 
 
 def count_use(task: Task, counter: str) -> None:

@@ -1,5 +1,6 @@
 """Stops an agent at an effect in doubt, since its model would try again under a new id."""
 
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -19,7 +20,12 @@ def check_settled(session: Session, call: Call, error: BaseException | None) -> 
         if (effect := Effect.read(session.engine, key)) and effect.head.status == heads.BEGUN:
             ending = f"{call.spec.name!r} raised {type(error).__name__}"
             reason = f"began, and {ending if error else 'no result was stored'}"
-            raise effect.in_doubt(session.engine, session.name, reason) from error
+            doubt: Error = effect.in_doubt(session.engine, session.name, reason)
+            if isinstance(error, Exception) and not call.spec.is_agent_call:
+                with suppress(TypeError):  # its class cannot be subclassed
+                    doubt = unhandled(doubt, type(error))  # for a node's own `except` clause
+                    vars(doubt).update(vars(error))
+            raise doubt from error
 
 
 def check_no_doubt(session: Session, name: str | None = None) -> None:
@@ -36,20 +42,23 @@ def check_no_doubt(session: Session, name: str | None = None) -> None:
 
 
 def unhandled(error: Error, base: type[Exception]) -> Error:
-    """The same error as an instance of `base` too, which its framework lets through."""
+    """The same error as an instance of `base` too, such as one that a framework lets through."""
     if isinstance(error, base):
         return error
     bases: Any = type(error), base
-    twin: Error = Exception.__new__(_subclass_of(bases), *error.args)
+    cls = _subclass_of(bases)
+    twin = cls.__new__(cls)
+    twin.args = error.args
     vars(twin).update(vars(error))
     return twin.with_traceback(error.__traceback__)
 
 
 @cache
 def _subclass_of(bases: tuple[type[Error], type[Exception]]) -> type[Error]:
-    cls = bases[0]
+    cls = next(base for base in bases[0].__mro__ if "__reduce__" not in vars(base))
 
     def reduce(error: Error) -> tuple[object, ...]:
-        return cls, error.args, vars(error)  # pickle finds a class by its name
+        return cls, error.args  # pickle finds a class by its name
 
-    return type(cls.__name__, bases, {"__module__": cls.__module__, "__reduce__": reduce})
+    members = {"__module__": cls.__module__, "__reduce__": reduce, "__str__": Exception.__str__}
+    return type(cls.__name__, bases, members)

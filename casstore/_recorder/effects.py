@@ -103,7 +103,7 @@ class _Attempt:
         if session.replay_only:
             raise await store(lambda: miss(session, call))
         self._check_nothing_stranded()
-        if call.spec.stops_on_doubt:
+        if call.spec.is_agent_call or session.is_one_conversation:
             await store(lambda: check_no_doubt(session, call.spec.name))
         if any(outer.slot and outer.slot.was_forgotten for outer in call.ancestors()):
             await store(self._check_no_twin)

@@ -114,7 +114,7 @@ class Misses:
         depth = 1 if hides_something(call.parts["args"]) else None
         paths = list(dict.fromkeys(path_text(difference.path[:depth]) for difference in found))
         where = ", ".join(paths[:_SHOWN_PATHS]) + (" and more" if paths[_SHOWN_PATHS:] else "")
-        has_own_key = call.key and not call.spec.stops_on_doubt  # and not one from an adapter
+        has_own_key = call.key and not call.spec.is_agent_call
         cure = "leave it out of the tool's key=" if has_own_key else call.spec.cure
         message = (
             f"{call.spec.name!r} is paid for again: the log has a result for a call that differs"

@@ -1,6 +1,6 @@
 """Puts a call's outcome into the log, and decides whether one that is there can be replayed."""
 
-from .._errors import ReplayMiss, Unserializable
+from .._errors import ContractViolation, ReplayMiss, Unserializable
 from .._log.notes import Note
 from . import entries, raised
 from .call import Call, Outcome
@@ -8,6 +8,8 @@ from .driving import Driver
 from .misses import explain_miss, warn
 from .session import Session
 from .slots import Slot
+
+REFUSALS = (Unserializable, ContractViolation)
 
 
 async def log_outcome(
@@ -30,7 +32,11 @@ async def log_outcome(
             outer.inner_transients.append(error)
         session.abandon(call)
         return outcome
-    outcome, ending, parts = call.ending(outcome)
+    try:
+        outcome, ending, parts = call.ending(outcome)
+    except REFUSALS as refusal:
+        excuse(session, call, refusal)
+        return outcome
     status = entries.ERROR if outcome.failed else entries.OK
     draft = call.draft(status, ending | (note or {}), **parts)
     will_replay = not outcome.failed and "result" in parts and not parts["result"].drops
@@ -39,6 +45,13 @@ async def log_outcome(
     if error is not None:
         session.remember_error(error, call, is_tentative=True)
     return outcome
+
+
+def excuse(session: Session, call: Call, refusal: Exception) -> None:
+    """Raises it again, unless the call is a tool's in a task, where nobody began a recording."""
+    if not session.is_task or call.spec.is_agent_call or call.spec.type == entries.EFFECT:
+        raise refusal
+    warn(f"{call.spec.name!r} is not recorded, so a resume runs it again: {refusal}")
 
 
 async def logged_outcome(session: Session, call: Call, driver: Driver) -> Outcome | None:

@@ -1,5 +1,6 @@
 """The way from a function's call into its recording."""
 
+from functools import partial
 from typing import Any
 
 from .._errors import EffectMismatch, Error, InDoubt, NotApplied, ReplayMiss, ReplayWarning
@@ -10,6 +11,7 @@ from .doubts import check_settled, unhandled
 from .driving import Driver, drive
 from .effect_ids import identify_effect
 from .effects import run_effect
+from .outcomes import REFUSALS, excuse
 from .questions import question_key, run_question
 from .spec import Spec
 from .streams import cut_abandoned
@@ -38,7 +40,12 @@ async def _run(
         if session.streams.open:
             await cut_abandoned(session, call, driver)
         session.streams.cut.clear()
-        call.capture_arguments()
+        try:
+            call.capture_arguments()
+        except REFUSALS as refusal:
+            excuse(session, call, refusal)
+            function = partial(spec.function, *args, **kwargs)
+            return await driver.invoke(function, scope)
         if is_effect:
             await identify_effect(session, call, driver)
         elif spec.type == entries.QUESTION:
@@ -50,7 +57,7 @@ async def _run(
         finally:
             if not call.is_streaming:
                 session.end(call)
-        if call.effects and (spec.stops_on_doubt or session.marks):
+        if call.effects and (spec.is_agent_call or session.is_task):
             await driver.store(lambda: check_settled(session, call, outcome.error))
     except BaseException as error:
         is_ours = isinstance(error, Error | ReplayWarning) and not isinstance(error, NotApplied)
@@ -60,7 +67,7 @@ async def _run(
         if session.strict and isinstance(error, ReplayMiss | EffectMismatch):
             raise session.strict.missed(str(error)) from None
         if call.task and isinstance(error, Error) and (is_effect or isinstance(error, InDoubt)):
-            raise unhandled(error, call.task.unhandled) from error.__cause__
+            raise unhandled(error, call.task.fatal_error) from error.__cause__
         raise
     # A volatile tool is just a part of the effect around it, and may speak for it.
     if isinstance(outcome.error, NotApplied) and not call.is_volatile:

@@ -44,6 +44,9 @@ class Boundary(NamedTuple):
 
 
 class Session:
+    is_task = False  # a framework's task began it, and not `Store.record`
+    is_one_conversation = False  # so a model may call an effect in doubt again under a new id
+
     def __init__(self, engine: Engine, name: str, mode: Mode) -> None:
         self.engine = engine
         self.guard = engine.guard.in_run(name)

@@ -46,7 +46,7 @@ class Spec:
     reconcile: Callable[..., Any] | None = None
     derived_name: bool = False
     cure: str = "give the tool a key= that leaves it out"  # for a value that is new at each start
-    stops_on_doubt: bool = False  # a model would read its error as a reason to try again
+    is_agent_call: bool = False  # an adapter makes it for an agent's model or tool
 
     @classmethod
     def of(

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from .._engine import Engine
 from .._errors import NotFound
 from .._format.header import FORGOTTEN_CALLS
-from .._format.heads import Head
+from .._format.heads import LANGGRAPH, Head
 from .._kinds.checkpoints import Checkpoints
 from .._log.head_updates import check_contract, check_kind
 from .._log.index import Index
@@ -30,19 +30,21 @@ _RANDOM_TICKET_BITS = 11  # tasks of other processes may begin a call in the sam
 
 
 class TaskSession(Session):
+    is_task = True
+
     def __init__(
         self, engine: Engine, name: str, kind: Checkpoints, marks: Note, locks: EffectLocks
     ) -> None:
         """`marks` go into each entry's note. Its lane and key are the same in every try."""
         super().__init__(engine, name, Mode())
         self.marks, self.effect_locks, self.is_open = marks, locks, True
-        self._kind = kind
+        self._kind, self.is_one_conversation = kind, kind.name == LANGGRAPH
         self._preparing = threading.Lock()
         self._is_prepared = False
         self._last_ticket = 0
 
     async def prepare(self, call: Call, driver: Driver) -> None:
-        needs_own = call.spec.stops_on_doubt and call.spec.business_id is not None
+        needs_own = call.spec.is_agent_call and call.spec.business_id is not None
         if call.task and (needs_own or not self._is_prepared):
             await call.task.wait_for_checkpoints(driver, own=needs_own)
         if not self._is_prepared:
@@ -70,6 +72,10 @@ class TaskSession(Session):
         index = Index(view)
         check_kind(view.head, self._kind.name)
         found = index.find(self.marks["lane"], self.marks["key"]).entries
+        # The task of another branch may have the same key. Only a lost checkpoint's calls pass on.
+        others = {entry.note.get("checkpoint") for entry in found} - {self.marks.get("checkpoint")}
+        stored = {key for key in others if key and index.find(self.marks["lane"], key).step}
+        found = [entry for entry in found if entry.note.get("checkpoint") not in stored]
         if not found:
             return []
         for step in view.scan(found[0].position, view.head.latest):

@@ -12,7 +12,7 @@ from agent_framework.exceptions import WorkflowCheckpointException
 from .. import Error, NotFound, Store, open
 from .._adapter import Draft, TaskSessions
 from ._checkpoints import Checkpoints
-from ._supersteps import begin_superstep
+from ._supersteps import record_next_superstep
 
 _logger = logging.getLogger("casstore.agent_framework")
 
@@ -39,7 +39,7 @@ class CasstoreCheckpointStorage:
         try:
             draft = self._checkpoints.capture(checkpoint)
             lane = await asyncio.shield(self._commit(checkpoint.workflow_name, draft))
-            begin_superstep(self._sessions, checkpoint, lane)
+            record_next_superstep(self._sessions, checkpoint, lane)
             return str(draft.note["key"])
         except Error as error:
             # A graph workflow catches this and carries on, with nothing to resume from.
@@ -56,7 +56,7 @@ class CasstoreCheckpointStorage:
         found = await asyncio.to_thread(self._checkpoints.load, checkpoint_id)
         if found is None:
             raise _NoCheckpoint(f"No checkpoint found with ID {checkpoint_id}")
-        begin_superstep(self._sessions, *found)
+        record_next_superstep(self._sessions, *found)
         return found.checkpoint
 
     async def list_checkpoints(self, *, workflow_name: str) -> list[WorkflowCheckpoint]:

@@ -1,48 +1,50 @@
 """Records the calls that a workflow's executors make.
 
-A superstep runs again from the checkpoint before it. The framework saves or loads that checkpoint
-in the task that drives the workflow, and the tasks of the executors inherit its context.
+A superstep runs again from the checkpoint before it. The framework has no hook around a superstep,
+so the storage adds one to the runner that has just saved or loaded that checkpoint.
 """
 
-import asyncio
-from contextlib import suppress
+import inspect
 from contextvars import ContextVar
-from weakref import ref
+from functools import partial
+from typing import Any
 
 from agent_framework import MiddlewareFailure, WorkflowCheckpoint
 
 from .._adapter import Task, TaskSession, TaskSessions, task_finders
 
+_RUN_SUPERSTEP = "_run_iteration"
+
 _current: ContextVar["Superstep | None"] = ContextVar("casstore_superstep", default=None)
+task_finders.append(_current.get)
 
 
 class Superstep(Task):
-    unhandled = MiddlewareFailure
+    fatal_error = MiddlewareFailure
 
-    def __init__(self, session: TaskSession, outer: "Superstep | None") -> None:
+    def __init__(self, session: TaskSession) -> None:
         self.session = session
-        self.outer = outer  # that of the executor in which this workflow runs
-        self._driver = ref(task) if (task := asyncio.current_task()) else None
 
-    def is_driven_here(self) -> bool:
-        with suppress(RuntimeError):  # a sync executor has a thread, with no event loop
-            return self._driver is not None and self._driver() is asyncio.current_task()
-        return False
+    async def run(self, runner: Any) -> None:
+        _current.set(self)  # the runner gives each superstep a task, and so a context, of its own
+        await getattr(type(runner), _RUN_SUPERSTEP)(runner)
 
 
-def begin_superstep(sessions: TaskSessions, checkpoint: WorkflowCheckpoint, lane: str) -> None:
-    """The one that `checkpoint` leads to, if it has messages to deliver."""
-    step = running_superstep()
-    if any(checkpoint.messages.values()):
+def record_next_superstep(
+    sessions: TaskSessions, checkpoint: WorkflowCheckpoint, lane: str
+) -> None:
+    """Does nothing unless a workflow's runner is the caller."""
+    if (runner := _calling_runner()) is None:
+        return
+    vars(runner).pop(_RUN_SUPERSTEP, None)
+    if checkpoint.messages:
         marks = {"lane": lane, "key": checkpoint.checkpoint_id}
-        step = Superstep(sessions.begin(checkpoint.workflow_name, marks), step)
-    _current.set(step)
+        step = Superstep(sessions.begin(checkpoint.workflow_name, marks))
+        setattr(runner, _RUN_SUPERSTEP, partial(step.run, runner))
 
 
-def running_superstep() -> Superstep | None:
-    """The code that drives a workflow is no part of it."""
-    step = _current.get()
-    return step.outer if step and step.is_driven_here() else step
-
-
-task_finders.append(running_superstep)
+def _calling_runner() -> Any:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") != "agent_framework._workflows._runner":
+        frame = frame.f_back
+    return frame and frame.f_locals["self"]

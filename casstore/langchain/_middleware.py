@@ -1,10 +1,16 @@
 """The middleware."""
 
 import asyncio
+import warnings
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+)
 from langchain_core.messages import RemoveMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt.tool_node import ToolCallRequest
@@ -19,7 +25,7 @@ from .._adapter import (
     record_call,
     scope_for,
 )
-from ._lost_results import with_lost_results
+from ._lost_results import last_effect_calls, with_lost_results
 from ._model_calls import as_response, model_call, stored_response
 from ._tool_calls import NotRun, Reply, ToolRun
 
@@ -35,7 +41,7 @@ class CasstoreMiddleware(AgentMiddleware[Any, Any, Any]):
         if not isinstance(store, Store):
             raise InvalidInput("CasstoreMiddleware takes an open store, such as saver.store")
         self._store = store
-        self._effects = effect_names(effects)
+        self._effects = self._unchecked = effect_names(effects)
 
     def before_agent(self, state: Any, runtime: object) -> dict[str, Any] | None:
         scope = self._scope()
@@ -49,29 +55,45 @@ class CasstoreMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
-    ) -> ModelResponse[Any]:
+    ) -> ExtendedModelResponse[Any]:
         scope = self._scope()
+        self._check_names(request)
+        mended = self._mended(scope, request)
 
         def ask() -> dict[str, Any]:
             if scope.session.head.doubts:
                 check_no_doubt(scope.session)
-            return stored_response(handler(request))
+            return stored_response(handler(mended))
 
-        return as_response(record_call(scope, model_call(request), ask))
+        return as_response(record_call(scope, model_call(mended), ask), request, mended)
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
-    ) -> ModelResponse[Any]:
-        scope = self._scope()
+    ) -> ExtendedModelResponse[Any]:
+        scope, mended = self._scope(), request
+        self._check_names(request)
+        if last_effect_calls(request.messages, self._effects)[1]:
+            mended = await asyncio.to_thread(self._mended, scope, request)
 
         async def ask() -> dict[str, Any]:
             if scope.session.head.doubts:
                 await asyncio.to_thread(check_no_doubt, scope.session)
-            return stored_response(await handler(request))
+            return stored_response(await handler(mended))
 
-        return as_response(await arecord_call(scope, model_call(request), ask))
+        return as_response(await arecord_call(scope, model_call(mended), ask), request, mended)
+
+    def _mended(self, scope: Scope, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        messages = with_lost_results(scope, request.messages, self._effects)
+        return request if messages is None else request.override(messages=messages)
+
+    def _check_names(self, request: ModelRequest[Any]) -> None:
+        """A misspelt name would protect nothing. A tool may also be added later, so this warns."""
+        unchecked, self._unchecked = self._unchecked, frozenset()
+        if unknown := unchecked - {getattr(tool, "name", None) for tool in request.tools}:
+            problem = f"effects names {min(unknown)!r}, but the agent has no such tool"
+            warnings.warn(problem, stacklevel=1)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]

@@ -52,7 +52,9 @@ class ToolRun(BaseCallbackHandler):
         self._is_in_effect: bool = self._is_effect or bool(outer and outer._is_in_effect)
         messages = request.state["messages"] if self._is_effect else ()
         business_id = effect_id(request.tool_call, messages) if self._is_effect else None
-        self.call = AgentCall(name, request.tool_call["args"], effect_id=business_id)
+        arguments = request.tool_call["args"]
+        key = request.tool_call["id"], arguments  # the result holds the id
+        self.call = AgentCall(name or "unnamed", arguments, key, business_id)
 
     @contextmanager
     def watching(self) -> Iterator[None]:

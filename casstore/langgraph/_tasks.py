@@ -21,7 +21,7 @@ from ._records import thread_name
 _INTERRUPTS = "interrupt_counter"
 _COUNTERS = (_INTERRUPTS, "subgraph_counter", "call_counter")
 
-_OWN_WAIT_SECONDS = 60
+_OWN_WAIT_SECONDS = 30
 _PARENT_WAIT_SECONDS = 2
 
 _lock = threading.Lock()
@@ -48,17 +48,19 @@ class GraphTask(Task):
     def __init__(self, config: RunnableConfig) -> None:
         from langgraph.errors import GraphBubbleUp  # the saver alone needs only its own package
 
-        self.unhandled = GraphBubbleUp
+        self.fatal_error = GraphBubbleUp
         settings = config["configurable"]
         self._scratchpad = settings["__pregel_scratchpad"]
         self._checkpoints: dict[str, str] = settings["checkpoint_map"]
         self._lane: str = settings["checkpoint_ns"].rpartition("|")[0]
+        self._parents = {lane: key for lane, key in self._checkpoints.items() if lane != self._lane}
         self._saves_at_exit = settings.get("__pregel_durability") == "exit"
         shared = getattr(settings.get("__pregel_checkpointer"), "_tasks", None)
         if isinstance(shared, GraphTasks):
             self._shared = shared
             superstep, path = self._scratchpad.step, config["metadata"]["langgraph_path"]
             marks = {"lane": self._lane, "key": f"{superstep} {path}", "superstep": superstep}
+            marks["checkpoint"] = self._checkpoints[self._lane]
             marks |= {"root": self._checkpoints[""]} if self._lane else {}
             self.session = shared.sessions.begin(thread_name(settings["thread_id"]), marks)
         for name in _COUNTERS:
@@ -71,9 +73,8 @@ class GraphTask(Task):
         elif self._lane and not self._saves_at_exit and not driver.blocks_event_loop:
             # A subgraph's namespace holds the ids of the tasks around it. Should these be lost, a
             # restart repeats tools, which is better than a graph that hangs.
-            parents = {lane: key for lane, key in self._checkpoints.items() if lane != self._lane}
             with suppress(TimeoutError):
-                await self._wait(driver, parents, _PARENT_WAIT_SECONDS)
+                await self._wait(driver, self._parents, _PARENT_WAIT_SECONDS)
 
     async def _wait_for_own(self, driver: Driver) -> None:
         if self._saves_at_exit:
@@ -82,6 +83,8 @@ class GraphTask(Task):
                 " the model could ask again; use 'async' or 'sync'"
             )
         try:
+            if driver.blocks_event_loop:  # which may be the one that is to save them
+                await self._wait(driver, self._parents, _PARENT_WAIT_SECONDS)
             await self._wait(driver, self._checkpoints, _OWN_WAIT_SECONDS)
         except TimeoutError:
             raise StorageError(

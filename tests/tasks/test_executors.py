@@ -93,13 +93,24 @@ def test_gc_keeps_the_calls_of_an_unfinished_superstep(store, rolling):
     async def fail():
         with pytest.raises(ConnectionError):
             await build().run([])
-        outside()
+        await storage.load((await storage.get_latest(workflow_name="t")).checkpoint_id)
+        await asyncio.to_thread(outside)
 
     asyncio.run(fail())
     store.gc(keep_last=1)
     assert [call.result for call in store.run("t").calls()] == [2]
     assert asyncio.run(start_or_resume(storage, build(), [])) == [[1, 2]]
     assert store.verify().ok
+
+
+def test_a_stream_may_be_read_from_many_tasks(store, rolling):
+    async def main():
+        events = aiter(rolling[1]().run([], stream=True))
+        while await asyncio.ensure_future(anext(events, None)):
+            pass
+
+    asyncio.run(main())
+    assert [call.result for call in store.run("t").calls()] == [1, 2]
 
 
 def test_an_agent_makes_no_text_of_an_effect_in_doubt(store, tally):

@@ -252,3 +252,39 @@ def test_sync_subgraphs_that_fill_the_loops_threads_still_get_their_checkpoints(
     asyncio.run(main())
     kinds = [(e["type"], e.get("lane")) for e in log_entries(path, "t")]
     assert kinds[: kinds.index(("tool", None))].count(("step", "")) == 2
+
+
+def test_each_branch_that_waits_has_its_own_calls(store):
+    roll = counter()
+    graph = one_node(store, lambda _: {"log": [interrupt(roll())]})
+    graph.invoke({}, THREAD)
+    start = graph.get_state(THREAD).config
+    branches = (graph.update_state(start, {"log": ["x"]}, as_node=START) for _ in range(3))
+    asked = [graph.invoke(None, branch)["__interrupt__"][0].value for branch in branches]
+    assert asked == [2, 3, 4]
+
+
+def test_a_node_may_catch_an_effects_error_but_not_try_another_id(store, tally):
+    @casstore.effect(id=lambda key: key)
+    def pay(key):
+        tally.add("pay")
+        raise TimeoutError
+
+    def node(state):
+        try:
+            pay("first")
+        except TimeoutError:
+            pay("second")
+
+    with pytest.raises(casstore.InDoubt, match="pay:first"):
+        one_node(store, node).invoke({}, THREAD)
+    assert tally["pay"] == 1
+
+
+def test_a_tool_whose_values_cannot_be_stored_still_runs(store):
+    make = casstore.tool(name="make")(threading.Lock)
+    use = casstore.tool(name="use")(lambda lock: lock.locked())
+    graph = one_node(store, lambda _: {"log": [use(make())]})
+    with pytest.warns(casstore.ReplayWarning, match="is not recorded") as caught:
+        assert graph.invoke({}, THREAD)["log"] == [False]
+    assert len(caught) == 2

@@ -1,13 +1,18 @@
 """CasstoreMiddleware, on LangChain's agents and on deepagents."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 from deepagents import create_deep_agent
 from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ToolRetryMiddleware,
+    wrap_tool_call,
+)
 from langchain.tools import ToolException, ToolRuntime, tool
 from langchain_core.messages import ToolMessage
 from langchain_openai import ChatOpenAI
@@ -27,6 +32,7 @@ from tests.tasks.support import BATCHES, CALLS, THREAD, check_kill
 
 ANSWER = ", ".join(f"did {call}" for call in CALLS)
 MODEL_CALLS = [f"model {turn}" for turn in range(len(BATCHES) + 1)]
+pytestmark = pytest.mark.filterwarnings("ignore:effects names")
 PAY = ("pay", {"cents": 5})
 
 
@@ -302,3 +308,39 @@ def test_an_effect_does_not_run_if_its_checkpoint_is_refused(path, tally, pay):
         agent = create_agent(calling(PAY), [pay], checkpointer=saver, middleware=middleware)
         agent.invoke(say("pay"), THREAD)
     assert tally["pay"] == 0
+
+
+def test_an_answer_that_other_middleware_made_of_a_doubt_is_replaced(store, tally):
+    @wrap_tool_call
+    def catch_all(request, handler):
+        try:
+            return handler(request)
+        except Exception:
+            return ToolMessage("Try again.", tool_call_id=request.tool_call["id"])
+
+    def script(messages):
+        return "thanks" if messages[-1].text == "paid" else [PAY]
+
+    tools = [failing(tally, TimeoutError())]
+    agent = agent_on(store, Scripted(script=script), tools, before=[catch_all])
+    with pytest.raises(casstore.InDoubt):
+        agent.invoke(say("pay"), THREAD)
+    store.run("t").resolve("pay", result="paid")
+    assert [m.text for m in agent.invoke(None, THREAD)["messages"]] == ["pay", "", "paid", "thanks"]
+    assert tally["pay"] == 1
+
+
+def test_a_new_message_is_refused_while_the_payment_is_under_way(store, tally):
+    def pay(cents: int) -> str:
+        """Pay."""
+        tally.add("pay")
+        with ThreadPoolExecutor() as pool:
+            return type(pool.submit(agent.invoke, say("pay!"), THREAD).exception()).__name__
+
+    agent = agent_on(store, calling(PAY), [pay])
+    assert (answer(agent, say("pay")), tally["pay"]) == ("RunLocked", 1)
+
+
+def test_a_misspelt_effect_is_pointed_out(store):
+    with pytest.warns(UserWarning, match="no such tool"):
+        agent_on(store, Scripted(script=lambda _: "hi"), []).invoke(say("hi"), THREAD)

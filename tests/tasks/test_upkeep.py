@@ -144,3 +144,9 @@ def test_a_thread_goes_on_under_a_stricter_contract_only(path, tally):
     with pytest.raises(casstore.ContractViolation, match="loosens"):
         turn({"log": ["b"]}, drop=["**.card"])
     assert tally.counts() == {"look a": 1, "pay a": 1}
+
+
+def test_with_a_key_a_value_that_has_lost_its_name_is_sealed(path, tally):
+    with casstore.open(path, contract=Contract(drop=["log"]), key=KEY) as store:
+        chat(store, tally).invoke({"log": [CANARY]}, THREAD)
+        assert_contract(store, canaries=[CANARY, CANARY.upper()])
