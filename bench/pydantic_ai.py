@@ -22,6 +22,7 @@ from .measure import Target, disk_bytes, in_turn, options, report, size_text, ta
 from .workloads import transcripts
 
 ROUNDS = 3
+CONVERSATIONS = 50  # of the support runs
 BARE, OURS, PEER = "Not durable", "casstore", "DBOS on SQLite"
 
 
@@ -182,7 +183,7 @@ def main(argv=None):
     empty = {engine: played(engine, {})["bytes"] for engine in ENGINES}
     results = {}
     for workload in "coding", "support":
-        runs = transcripts(arguments.data, workload, arguments.run)
+        runs = transcripts(arguments.data, workload, arguments.run)[:CONVERSATIONS]
         results[workload] = measure(first_messages(runs, arguments.steps), empty)
     headers = ["Workload", "Engine", "Calls", "Time", "Added a call", "Added CPU a call", "Size"]
     rows = [

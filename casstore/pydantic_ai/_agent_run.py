@@ -2,13 +2,13 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic_ai import RunContext
-from pydantic_ai.messages import ModelResponse, ToolReturnPart, UserPromptPart
+from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturnPart, UserPromptPart
 
 from .. import Error, InDoubt, NotApplied
 from .._adapter import AgentCall, Scope, agent_run_id, arecord_call, check_no_doubt, scope_for
@@ -23,6 +23,7 @@ class _Ids:
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
         self.effects: Counter[str] = Counter()
+        self.effect_lock = asyncio.Lock()
         self._others: Counter[str] = Counter()
 
     def next(self, name: str) -> str:
@@ -44,6 +45,7 @@ class AgentRun:
         self, scope: Scope, id: str, effects: frozenset[str], outer: "AgentRun | None"
     ) -> None:
         self.effects = effects
+        self.unmatched = set(effects)  # those that no tool has been seen to have
         self.conversation = Conversation()
         self._scope = scope
         self._outer = outer  # the run whose tool started this one
@@ -93,26 +95,20 @@ class AgentRun:
         if self._error:
             raise self._error
 
-    @contextmanager
-    def effect_id(self, name: str) -> Iterator[str]:
-        """A call that was not applied gives its number back: a resume's model may not repeat it."""
+    @asynccontextmanager
+    async def effect_id(self, name: str) -> AsyncIterator[str]:
+        """Only a call that returns uses up its number, so that the model's retry gets the same."""
         ids = self._ids_here()
-        number = ids.effects[name] = ids.effects[name] + 1
-        try:
-            yield f"{ids.prefix}/{number}"
-        except NotApplied:
-            if ids.effects[name] == number:
-                ids.effects[name] -= 1
-            raise
+        async with ids.effect_lock:  # a tool that calls other tools may run them in parallel
+            yield f"{ids.prefix}/{ids.effects[name] + 1}"
+            ids.effects[name] += 1
 
     def tool_call_id(self, ctx: RunContext[Any], name: str) -> str:
         """Parallel calls can start in any order, so they are numbered as the model gave them."""
         if (ids := self._ids_here()) is not self._ids:
             return ids.next(name)
         if ctx.run_step != self._step:
-            responses = (m for m in reversed(ctx.messages) if isinstance(m, ModelResponse))
-            calls = next(responses, ModelResponse([])).tool_calls
-            self._step = ctx.run_step
+            self._step, calls = ctx.run_step, _last_calls(ctx)
             self._step_ids = {call.tool_call_id: ids.next(call.tool_name) for call in calls}
         return self._step_ids.get(ctx.tool_call_id or "") or ids.next(name)
 
@@ -131,8 +127,10 @@ class AgentRun:
 
 
 async def _run_id(scope: Scope, agent: str, task: bytes, caller: _ToolCall | None) -> str:
-    """A model that is asked again may word a sub-agent's prompt anew, so a new tool call names its
-    sub-agents after itself. One that is resumed finds their ids in the log, in any order."""
+    """A new tool call names its sub-agents after itself, since a model may reword their prompts.
+
+    One that is resumed finds their ids in the log, whatever order it starts them in.
+    """
     if caller is None or caller.scope != scope or scope.call is None or scope.call.slot:
         return await agent_run_id(scope, agent, task)
     id = caller.ids.next(agent)
@@ -146,12 +144,18 @@ async def _run_id(scope: Scope, agent: str, task: bytes, caller: _ToolCall | Non
 
 def _task(ctx: RunContext[Any], effects: frozenset[str]) -> bytes:
     """What the agent was asked. The model's words are left out, since a resume may change them."""
+    counted = effects.union(call.tool_name for call in _last_calls(ctx))
     prompts, applied = [], 0
     for part in (part for message in ctx.messages for part in message.parts):
         if isinstance(part, UserPromptPart):
             prompts.append(part.content)
             applied = 0
-        elif isinstance(part, ToolReturnPart) and part.tool_name in effects:
+        elif isinstance(part, ToolReturnPart) and part.tool_name in counted:
             applied += part.outcome == "success"
     # Runs that go on after an approval have no prompt, and differ only in how far they have come.
     return digest([prompts, applied if ctx.prompt is None else ctx.prompt])
+
+
+def _last_calls(ctx: RunContext[Any]) -> list[ToolCallPart]:
+    responses = (m for m in reversed(ctx.messages) if isinstance(m, ModelResponse))
+    return next((response.tool_calls for response in responses), [])

@@ -1,6 +1,7 @@
 """The capability that puts an agent's calls into the recording under way."""
 
 import copy
+import warnings
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -87,6 +88,8 @@ class CasstoreDurability(BaseDurabilityCapability[AgentDepsT]):
             await self._run.check()
             raise
         await self._run.check()
+        for name in sorted(self._run.unmatched):  # a dynamic toolset may add one at any step
+            warnings.warn(f"effects names {name!r}, but the agent has no such tool", stacklevel=1)
         return result
 
     def get_wrapper_toolset(
@@ -100,6 +103,7 @@ class CasstoreDurability(BaseDurabilityCapability[AgentDepsT]):
         if self._run is None:
             return tool_defs
         self._recorded_tools = {tool.name for tool in tool_defs}
+        self._run.unmatched -= self._recorded_tools
         return [in_order(tool) if tool.name in self._effects else tool for tool in tool_defs]
 
     async def wrap_model_request(

@@ -11,6 +11,7 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import (
     AbstractToolset,
     DynamicToolset,
+    FunctionToolset,
     ToolsetFunc,
     ToolsetTool,
     WrapperToolset,
@@ -27,6 +28,8 @@ def recorded_toolset(toolset: AbstractToolset[Any], run: AgentRun) -> AbstractTo
 
 
 def _recorded_leaf(run: AgentRun, leaf: AbstractToolset[Any]) -> AbstractToolset[Any]:
+    if isinstance(leaf, FunctionToolset):  # some of its tools may never be offered
+        run.unmatched.difference_update(leaf.tools)
     if not isinstance(leaf, DynamicToolset):
         return _RecordedToolset(leaf, run)
     dynamic = copy.copy(leaf)
@@ -61,6 +64,7 @@ class _RecordedToolset(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = dict(await super().get_tools(ctx))
+        self.run.unmatched.difference_update(tools)
         for name in self.run.effects.intersection(tools):
             tools[name] = replace(tools[name], tool_def=in_order(tools[name].tool_def))
         return tools
@@ -81,7 +85,7 @@ class _RecordedToolset(WrapperToolset[Any]):
 
         arguments = {parameter: storable(value) for parameter, value in tool_args.items()}
         if logged in run.effects:
-            with run.effect_id(logged) as effect_id:
+            async with run.effect_id(logged) as effect_id:
                 call = AgentCall(logged, arguments, effect_id=effect_id)
                 return await _side_effects.apply(ctx, run.record(call, call_live))
         call = AgentCall(logged, arguments, (called, ctx.tool_call_approved, digest(arguments)))

@@ -58,8 +58,10 @@ def payer(tally, fails_with=None):
     return pay
 
 
-def clerk(model, *tools, name="clerk", hooks=(), **options):
-    capabilities = [*hooks, CasstoreDurability(effects=["pay"])]
+def clerk(model, *tools, name="clerk", hooks=(), effects=None, **options):
+    """Unless told otherwise, `pay` is an effect if it is among `tools`."""
+    names = {getattr(tool, "name", None) or tool.__name__ for tool in tools}
+    capabilities = [*hooks, CasstoreDurability(effects=effects or names & {"pay"})]
     return Agent(model, name=name, tools=tools, capabilities=capabilities, **options)
 
 

@@ -9,6 +9,7 @@ from pydantic import AnyUrl, BaseModel
 from pydantic_ai import (
     ApprovalRequired,
     BinaryContent,
+    CustomEvent,
     DeferredToolRequests,
     FunctionToolset,
     ModelRetry,
@@ -85,6 +86,30 @@ def test_a_contract_reaches_a_tool_s_arguments_and_result(path, tmp_path, tally)
     with casstore.open(path, contract=contract, key=key) as store:
         assert record(store, agent) == replay(store, agent) == "{'token': 'canary-token'}"
         assert_contract(store, canaries=["canary-card", "canary-token"])
+
+
+def test_a_dict_keeps_its_paths_when_its_tool_has_side_effects(path, tmp_path, tally):
+    @dataclass(kw_only=True)
+    class Paid(CustomEvent, name="casstore_test_paid"):
+        pass
+
+    async def pay(ctx: RunContext, cents: int):
+        await ctx.emit(Paid())
+        return {"token": "canary-token"}
+
+    async def handler(ctx, events):
+        async for event in events:
+            tally.add(type(event).__name__)
+
+    contract = casstore.Contract(encrypt=["pay.result.token", "model.result"])
+    agent = clerk(scripted(tally, [PAY]), pay)
+    with casstore.open(
+        path, contract=contract, key=casstore.Keyring.create(tmp_path / "k")
+    ) as store:
+        for run in record, replay:
+            assert run(store, agent, event_stream_handler=handler) == "{'token': 'canary-token'}"
+        assert_contract(store, canaries=["canary-token"])
+    assert tally["Paid"] == 2
 
 
 def test_headers_are_neither_stored_nor_compared(store, tally):
@@ -217,7 +242,7 @@ def test_every_kind_of_toolset_is_recorded(store, tally, kind):
     )
     toolsets = [(lambda ctx: toolset) if "dynamic" in kind else toolset]
     built, given = ([], toolsets) if kind == "for one run" else (toolsets, [])
-    agent = clerk(scripted(tally, [LOOK, PAY]), toolsets=built)
+    agent = clerk(scripted(tally, [LOOK, PAY]), toolsets=built, effects=["pay"])
     assert record(store, agent, toolsets=given) == replay(store, agent, toolsets=given)
     assert tally["look 3"] == tally["pay 500"] == 1
     assert [call.kind for call in store.run("job").calls(name="pay")] == ["effect"]
@@ -225,7 +250,9 @@ def test_every_kind_of_toolset_is_recorded(store, tally, kind):
 
 def test_a_capability_that_the_model_loads_replays(store, tally):
     bank = Capability(id="bank", description="Pays", tools=[payer(tally)], defer_loading=True)
-    agent = clerk(scripted(tally, [("load_capability", {"id": "bank"})], [PAY]), hooks=[bank])
+    agent = clerk(
+        scripted(tally, [("load_capability", {"id": "bank"})], [PAY]), hooks=[bank], effects=["pay"]
+    )
     assert record(store, agent) == replay(store, agent)
     assert tally["pay 500"] == 1
 

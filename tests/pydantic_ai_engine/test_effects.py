@@ -1,22 +1,24 @@
 import asyncio
 import itertools
+import threading
+from functools import partial
 
 import anyio
 import pytest
 from pydantic_ai import (
-    Agent,
     AgentRunResult,
     ApprovalRequired,
     DeferredToolRequests,
     FunctionToolset,
     ModelRetry,
+    RunContext,
     Tool,
+    ToolCallPart,
     ToolOutput,
 )
-from pydantic_ai.capabilities import Hooks
+from pydantic_ai.capabilities import HandleDeferredToolCalls, Hooks
 
 import casstore
-from casstore.pydantic_ai import CasstoreDurability
 from tests.support.crashing import die, in_child, killed
 
 from .agents import PAY, answer, clerk, payer, payments, record, run_sync, scripted
@@ -211,7 +213,7 @@ def gated(tally, gate):
     toolset = toolset if gate == "tool" else toolset.approval_required()
     toolsets = [(lambda ctx: toolset) if gate == "dynamic toolset" else toolset]
     model = scripted(tally, [PAY], [PAY])
-    return clerk(model, toolsets=toolsets, output_type=[str, DeferredToolRequests])
+    return clerk(model, toolsets=toolsets, effects=["pay"], output_type=[str, DeferredToolRequests])
 
 
 def approving(path, tally, gate):
@@ -267,18 +269,79 @@ def test_an_effect_that_asks_for_approval_from_its_body_stays_in_doubt(store, ta
 
 @pytest.mark.parametrize("effect", ["pay", "bank_pay"])
 def test_a_prefixed_tool_is_an_effect_under_either_name(store, tally, effect):
-    agent = Agent(
-        scripted(tally, [("bank_pay", {"cents": 500})]),
-        name="clerk",
-        toolsets=[FunctionToolset([payer(tally)]).prefixed("bank")],
-        capabilities=[CasstoreDurability(effects=[effect])],
-    )
+    model = scripted(tally, [("bank_pay", {"cents": 500})])
+    toolset = FunctionToolset([payer(tally)]).prefixed("bank")
+    agent = clerk(model, toolsets=[toolset], effects=[effect])
     record(store, agent)
     assert [call.kind for call in store.run("job").calls(name=effect)] == ["effect"]
 
 
 def test_an_effect_that_would_go_unrecorded_is_refused(store, tally):
-    agent = clerk(scripted(tally, [PAY]), output_type=ToolOutput(payer(tally), name="pay"))
+    agent = clerk(
+        scripted(tally, [PAY]), effects=["pay"], output_type=ToolOutput(payer(tally), name="pay")
+    )
     with pytest.raises(casstore.InvalidInput, match="'pay' cannot be an effect"):
         record(store, agent)
     assert not tally.lines()
+
+
+def test_a_name_that_no_tool_has_gets_a_warning(store, tally):
+    with pytest.warns(UserWarning, match="effects names 'pya', but"):
+        record(store, clerk(scripted(tally), payer(tally), effects=["pya"]))
+
+
+def test_a_payment_that_a_replayed_tool_made_is_not_taken_for_a_later_one(path, tally):
+    def job(kill_at):
+        async def order(ctx: RunContext):
+            return await ctx.tool_manager.handle_call(ToolCallPart(*PAY))
+
+        turns = [("order", {})], [PAY]
+        model = scripted(tally, *turns, on_request=lambda label: label == kill_at and die())
+        with casstore.open(path) as store:
+            return record(store, clerk(model, order, payer(tally)))
+
+    killed(job, "model 1")
+    assert job(None) == "paid 500 paid 500"
+    assert tally["pay 500"] == 2
+
+
+def test_approved_payments_are_made_in_the_model_s_order(store, tally):
+    async def approve(ctx, requests):
+        return requests.build_results(approve_all=True)
+
+    async def pay(cents: int):
+        await asyncio.sleep(0.02 / cents)
+        tally.add(f"pay {cents}")
+
+    model = scripted(tally, [pay_call(1), pay_call(9)])
+    hooks = [HandleDeferredToolCalls(approve)]
+    for _ in range(2):
+        record(store, clerk(model, Tool(pay, requires_approval=True), hooks=hooks))
+    assert payments(tally) == ["pay 1", "pay 9"]
+
+
+def test_a_payment_that_times_out_while_its_result_is_stored_is_not_made_again(
+    spied, backend, tally
+):
+    limits, commit = [], backend.commit
+
+    async def limited(ctx, *, call, tool_def, args, handler):
+        with anyio.CancelScope() as limit:
+            limits.append(partial(asyncio.get_running_loop().call_soon_threadsafe, limit.cancel))
+            return await handler(args)
+        await asyncio.to_thread(committed.wait)
+        return "timed out"
+
+    def commit_late(*changes):
+        is_result = tally["pay 500"] and not committed.is_set()
+        if is_result:
+            limits[0]()
+        receipt = commit(*changes)
+        if is_result:
+            committed.set()
+        return receipt
+
+    committed, backend.commit = threading.Event(), commit_late
+    agent = clerk(scripted(tally, [PAY], [PAY]), payer(tally), hooks=[Hooks(tool_execute=limited)])
+    assert record(spied, agent) == "timed out paid 500"
+    assert tally["pay 500"] == 1

@@ -4,14 +4,19 @@ import asyncio
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import ModelHTTPError, UsageLimits
-from pydantic_ai.capabilities import ModelFallback
+from pydantic_ai import ModelHTTPError, ModelResponse, TextPart, UsageLimits
+from pydantic_ai.capabilities import AbstractCapability, Hooks, ModelFallback
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.models.test import TestModel as SchemaModel
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.usage import RequestUsage
 
 import casstore
+from casstore.http import AsyncClient
+from docs.examples.mock_models import Answer, MockModels
 
 from .agents import PAY, answer, clerk, payer, record, scripted
 
@@ -153,3 +158,53 @@ def test_a_changed_request_is_paid_for_with_a_warning(store, tally):
     record(store, clerk(scripted(tally), instructions="It is 10:00"))
     with pytest.warns(casstore.ReplayWarning, match="'model' is paid for again.*instructions"):
         record(store, clerk(scripted(tally), instructions="It is 10:01"))
+
+
+@pytest.mark.parametrize("records_http", [False, True])
+def test_a_provider_s_model_replays_with_its_server_gone(store, tally, streams, records_http):
+    def model(request):
+        is_first = request["messages"][-1]["role"] == "user"
+        return Answer('{"cents": 500}', tool="pay") if is_first else Answer("It is paid.")
+
+    def agent():
+        client = AsyncClient() if records_http else None
+        provider = OpenAIProvider(f"{server.url}/v1", "none", http_client=client)
+        return clerk(OpenAIChatModel("mock", provider=provider), payer(tally))
+
+    with MockModels(model) as server:
+        assert record(store, agent(), streams=streams) == "It is paid."
+    with store.replay("job"):
+        assert answer(agent(), streams=streams) == "It is paid."
+
+
+def test_a_wrapper_that_answers_for_its_model_is_entered_and_recorded(store, tally):
+    class Batching(WrapperModel):
+        async def __aenter__(self):
+            tally.add("entered")
+            return await super().__aenter__()
+
+        async def request(self, *request):
+            return ModelResponse([TextPart("from a batch")])
+
+    class Batches(AbstractCapability):
+        def get_wrapper_model(self, model):
+            return Batching(model)
+
+    agent = clerk(scripted(tally), hooks=[Batches()])
+    assert record(store, agent) == record(store, agent) == "from a batch"
+    assert tally.lines() == ["entered"]
+
+
+def test_a_compaction_replays(store, tally):
+    class Compacting(FunctionModel):
+        async def compact_messages(self, request_context, *, instructions=None):
+            tally.add("compact")
+            return ModelResponse([TextPart("in short")])
+
+    async def compact(ctx, request):
+        assert (await request.model.compact_messages(request)).text == "in short"
+        return request
+
+    agent = clerk(Compacting(scripted(tally).function), hooks=[Hooks(before_model_request=compact)])
+    assert record(store, agent) == record(store, agent)
+    assert tally.counts() == {"compact": 1, "model 0": 1}
