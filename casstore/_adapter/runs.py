@@ -3,16 +3,17 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import Corrupt, MissingKey, NotFound
 from .._format import heads, positions
 from .._format.heads import Head
 from .._kinds import kind_named
+from .._log.field_values import distinct_values
 from .._log.head_updates import check_kind
 from .._log.index import Index
 from .._log.notes import Note
-from .._log.operations import Draft, Expect, Write, Written
+from .._log.operations import Draft, Expect, Receipt, Write, Written
 from .._log.rewrite import drop_records
 from .._log.segment import Item, Manifest
 from .._log.view import Values, View
@@ -20,8 +21,20 @@ from .._maintenance.fork import fork_run
 from .._store import Store
 from .._values.decode import Builders
 from .._values.encode import Lower
-from .._values.tree import Encoded, Unseal
+from .._values.tree import Encoded, Unseal, read_tree
 from .head_scan import HeadScan
+
+
+class Deleted(NotFound):
+    """The run that a write was for is gone, though another may have its name."""
+
+
+class Terms(NamedTuple):
+    """What goes with the records of one append."""
+
+    family: bytes | None = None  # raise `Deleted` unless the run still has it
+    status: str | None = None  # the head's, from now on
+    shared_text: re.Pattern[bytes] | None = None  # see `Write`
 
 
 class Runs:
@@ -45,36 +58,37 @@ class Runs:
         guard = self._engine.guard.in_run(name)
         return guard.draft(fields, note, is_step=is_step, kind=self._kind.name, extra=extra)
 
-    def append(
-        self,
-        name: str,
-        drafts: Sequence[Draft],
-        *,
-        shared_text: re.Pattern[bytes] | None = None,
-        linger: float = 0,
-    ) -> list[Written]:
-        return self._log.append(*self._writes(name, drafts, shared_text), linger=linger).written
+    def append(self, name: str, drafts: Sequence[Draft]) -> list[Written]:
+        return self.commit(name, drafts, Terms()).written
 
-    async def aappend(
-        self, name: str, drafts: Sequence[Draft], *, shared_text: re.Pattern[bytes] | None = None
-    ) -> None:
-        await self._log.aappend(*self._writes(name, drafts, shared_text))
+    def commit(
+        self, name: str, drafts: Sequence[Draft], terms: Terms, *, linger: float = 0
+    ) -> Receipt:
+        return self._log.append(*self._writes(name, drafts, terms), linger=linger)
 
-    def _writes(
-        self, name: str, drafts: Sequence[Draft], shared_text: re.Pattern[bytes] | None
-    ) -> list[Write]:
-        new = Head(name, self._kind.name)
-        writes = [Write(heads.run_key(name), drafts, new, shared_text=shared_text)]
+    async def acommit(self, name: str, drafts: Sequence[Draft], terms: Terms) -> Receipt:
+        return await self._log.aappend(*self._writes(name, drafts, terms))
+
+    def _writes(self, name: str, drafts: Sequence[Draft], terms: Terms) -> list[Write]:
+        family, status, shared_text = terms
+        new, expect = Head(name, self._kind.name), []
+        if family is not None:
+            expect = [Expect({"family": family}, Deleted, f"run {name!r} was deleted")]
+        key = heads.run_key(name)
+        writes = [Write(key, drafts, new, expect, status=status, shared_text=shared_text)]
         for draft in drafts if self._kind.has_aliases else ():
             key = heads.alias_key(draft.note["key"])
             writes.append(Write(key, new=Head(name), replaces=True, cache=False))
         return writes
 
     def names(self) -> Iterator[str]:
+        return (head.name for head in self.heads())
+
+    def heads(self) -> Iterator[Head]:
         scan = HeadScan(self._engine.backend)
         for head in scan:
             if head.kind == self._kind.name:
-                yield head.name
+                yield head
             elif head.kind == heads.MEMORY:  # there may be far more of those than of all others
                 scan.skip(heads.MEMORY_PREFIX)
 
@@ -121,6 +135,14 @@ class Runs:
                 raise MissingKey(f"cannot read {shown!r} of {view.head.name!r}: {error}") from None
         return values
 
+    def field_values(self, head: Head, field: str, start: int) -> set[bytes]:
+        """Of the steps from about `start` on, and perhaps more. Nothing in them is checked."""
+        return distinct_values(self._log.view(heads.run_key(head.name)), field, start)
+
+    def tree(self, stored: Encoded) -> Any:
+        """Builds no object, so it is safe for any bytes."""
+        return read_tree(stored, self._engine.guard.unseal)
+
     def decode(
         self, view: View, manifest: Manifest, values: Values, builders: Builders
     ) -> dict[str, Any]:
@@ -142,6 +164,9 @@ class Runs:
 
     def all_but_needed(self, items: Sequence[Item], kept_steps: Iterable[int]) -> set[int]:
         return {item.position for item in items} - self._kind.needed(items, kept_steps)
+
+    def without_finished(self, steps: Sequence[Item], kept: set[int]) -> set[int]:
+        return self._kind.without_finished(steps, kept)
 
     def delete(self, name: str) -> None:
         with suppress(NotFound):

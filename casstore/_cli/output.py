@@ -24,6 +24,7 @@ _STATUS_STYLES = {
     "running": "cyan",
     "in doubt": "bold yellow",
     "waiting": "bold yellow",
+    "unfinished": "yellow",
     "interrupted": "yellow",
     "forgotten": "dim",
     "error": "red",

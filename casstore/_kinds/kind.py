@@ -34,6 +34,10 @@ class Kind(ABC):
     def needed(self, items: Sequence[Item], kept_steps: Iterable[int]) -> set[int]:
         """The positions that gc must keep, if it keeps these steps."""
 
+    def without_finished(self, steps: Sequence[Item], kept: set[int]) -> set[int]:
+        """`kept` are the last steps of each lane. Leaves out the lanes that nothing goes on in."""
+        return kept
+
     def encode(
         self, enforcer: Enforcer, root: Cursor, note: Note, values: Mapping[str, Any]
     ) -> Iterator[bytes | None]:

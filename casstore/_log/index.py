@@ -1,11 +1,12 @@
 """Finds steps by their outside ids, reading only the segments whose summaries may hold them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from .._format.framing import utf8
 from .._format.positions import is_step
 from .._format.rows import Summary
+from .field_values import step_values
 from .notes import Note, key_term, lane_term, rank_of, read_note
 from .segment import Manifest, Segment
 from .view import View
@@ -60,6 +61,19 @@ class Index:
         listing = _Listing(lane)
         while (step := self.view.consistently(self._next_below, listing)) is not None:
             yield step
+
+    def matching(self, tests: Mapping[str, Callable[[bytes], bool]]) -> set[Ranked]:
+        """The steps that have these fields, with values that pass. Overwritten ones count too."""
+        return self.view.consistently(lambda: set(self._matching(tests)))
+
+    def _matching(self, tests: Mapping[str, Callable[[bytes], bool]]) -> Iterator[Ranked]:
+        for position, _ in self._current_outline():
+            segment = self._segment(position)
+            notes = {r.position: r.note for r in segment.records if is_step(r.position)}
+            for name, test in tests.items():
+                values = step_values(self.view, segment, name)
+                notes = {at: notes[at] for at, value in values if at in notes and test(value)}
+            yield from (_ranked(note) for note in map(read_note, notes.values()) if "key" in note)
 
     def _read_outline(self) -> None:
         self._outline = self.view.outline()
@@ -122,7 +136,7 @@ class Index:
             if summary.closed and waiting and waiting[-1].rank > summary.top_rank:
                 break
             notes = (step.note for step in _steps(self._segment(position), None, lane))
-            found = (Ranked(rank_of(note), note.get("lane", ""), note["key"]) for note in notes)
+            found = map(_ranked, notes)
             waiting[:] = sorted({*waiting, *filter(listing.is_still_to_come, found)})
             listing.unread.pop()
         listing.last = waiting.pop() if waiting else None
@@ -164,6 +178,10 @@ def _steps(segment: Segment, key: str | None, lane: str | None) -> Iterator[Note
                 and lane in (None, note.get("lane", ""))
             ):
                 yield Noted(record.position, note)
+
+
+def _ranked(note: Note) -> Ranked:
+    return Ranked(rank_of(note), note.get("lane", ""), note["key"])
 
 
 def _names(note: Note) -> _Names:

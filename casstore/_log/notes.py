@@ -7,6 +7,7 @@
     rank    orders the steps of a lane, if their keys do not
     parent  the key of the step that this one continues
     needs   fields that this step lacks and inherits from its nearest ancestor that has them
+    exact   fields of a LangGraph record that hold tags which its serializer does not know
 
 A step saved by a recording also says how it relates to the log:
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from .._errors import Corrupt
@@ -75,7 +76,10 @@ class Item(NamedTuple):
 class Segment:
     """Holds the records before the first damaged row, if there is one, and that `damage`."""
 
-    def __init__(self, stored: Sequence[Row], source: ChunkSource, epoch: bytes) -> None:
+    def __init__(
+        self, stored: Sequence[Row], source: ChunkSource, epoch: bytes, *, with_records: bool = True
+    ) -> None:
+        """Without records, it has only its `stream`."""
         self.position = stored[0].position
         self.epoch = epoch
         self.summary = rows.Summary(0)
@@ -84,6 +88,7 @@ class Segment:
         self.chunks: list[bytes] = []  # all that its rows name
         self.table: list[bytes] = []  # those that pieces can name
         self.stream = bytearray()
+        self._last = 0
         self.rows = len(stored)
         self.shared = b""  # the content of the chunk that it is compressed against, if any
         self.damage: Corrupt | None = None
@@ -94,13 +99,17 @@ class Segment:
             self.damage = damage
         try:
             with parsing("a segment"):
-                self._decode(stored, blocks, source)
+                self._decompress(stored, blocks, source)
+                if with_records:
+                    self._decode(stored, blocks)
+                elif blocks:
+                    self._last = stored[len(blocks) - 1].position + blocks[-1].span
         except Corrupt as damage:
             self.damage, self.records = damage, []
 
     @property
     def last(self) -> int:
-        return self.records[-1].position if self.records else self.previous
+        return self.records[-1].position if self.records else self._last or self.previous
 
     def _check_rows(self, stored: Sequence[Row], blocks: list[Block]) -> None:
         self.summary = rows.decode_summary(self.position, stored[0].summary or b"")
@@ -114,13 +123,11 @@ class Segment:
             last = row.position + block.span
             blocks.append(block)
 
-    def _decode(self, stored: Sequence[Row], blocks: list[Block], source: ChunkSource) -> None:
-        if not blocks:
-            return
+    def _decompress(self, stored: Sequence[Row], blocks: list[Block], source: ChunkSource) -> None:
         if sum(block.size for block in blocks) > rows.MAX_SEGMENT_BYTES:
             raise Corrupt("a segment states an impossible size")
         starts = [at for at, block in enumerate(blocks) if block.mode != rows.CONTINUES or not at]
-        for start, end in zip(starts, [*starts[1:], len(blocks)], strict=True):
+        for start, end in pairwise([*starts, len(blocks)]):
             frame, mode, chunks = blocks[start:end], blocks[start].mode, stored[start].chunks
             payload = b"".join([block.payload for block in frame])
             shared = chunks[-1:] if mode & rows.SHARES else ()
@@ -130,6 +137,10 @@ class Segment:
                 self.shared = bytes(source.chunk(shared[0]))
             dictionary = self.shared if shared else rows.recent_part(self.stream)
             self.stream += rows.decompress(payload, sum(block.size for block in frame), dictionary)
+
+    def _decode(self, stored: Sequence[Row], blocks: list[Block]) -> None:
+        if not blocks:
+            return
         for row, block in zip(stored, blocks, strict=False):
             self.chunks += row.chunks
             self.table += row.chunks[:-1] if block.mode & rows.SHARES else row.chunks

@@ -118,19 +118,19 @@ class View:
     def decode(self, rows: list[Row]) -> Segment:
         return Segment(rows, self.source, self.head.epoch)
 
-    def segments(self, start: int = 0) -> Iterator[Segment]:
+    def segments(self, start: int = 0, *, with_records: bool = True) -> Iterator[Segment]:
         """From the one that holds `start`. After a rewrite, one may repeat earlier records."""
         done = 0
         while True:
             groups = split_segments(self.rows(max(start, done), _WINDOW_SEGMENTS))
             head, last = self.head, None
             for rows in groups:
-                segment = Segment(rows, self.source, head.epoch)
+                segment = Segment(rows, self.source, head.epoch, with_records=with_records)
                 if segment.damage and self.read_head().epoch != segment.epoch:
                     break  # gc has swept its chunks, so the scan goes on from newer rows
                 if last is None and segment.position > max(start, done):
                     last = 0  # the backend found none earlier, so this must be the run's first
-                if segment.records and last not in (None, segment.previous):
+                if segment.last > segment.previous and last not in (None, segment.previous):
                     where = positions.describe(segment.position)
                     raise self.damaged(Corrupt(f"records before {where} are lost"))
                 last = segment.last

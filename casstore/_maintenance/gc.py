@@ -21,7 +21,7 @@ from .._log.segment import Item
 from .._log.view import stored_heads
 from .._reports import GcReport
 from ..backends import Backend, Change, Conflict
-from .listing import is_unsettled
+from .listing import is_unsettled, may_be_paused
 from .retention import Policy
 from .whole_run import Segments, Tick, alias_keys, has_members, read_whole
 
@@ -108,6 +108,9 @@ class _Collector:
     def _expire(self, key: bytes, stored: bytes, head: Head) -> bool:
         if is_held(self._backend, key, head) or is_unsettled(self._engine, head):
             return False
+        with suppress(Corrupt):  # a damaged thread goes like any other damaged run
+            if may_be_paused(self._engine, key, head):
+                return False
         if not self._dry_run:
             try:
                 self._backend.commit([Change(key, stored, None)], {})

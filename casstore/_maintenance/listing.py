@@ -1,17 +1,22 @@
 """What a store holds, and how each run stands."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from .._engine import Engine
-from .._errors import Corrupt
+from .._errors import Corrupt, NotFound
 from .._format import heads
 from .._format.heads import Head, decode_head, name_in_key
+from .._kinds.langgraph.standing import UNFINISHED, Standing, is_known_finished, read_standing
 from .._log.head_updates import is_held
 from .._log.view import stored_heads
 from .._reports import RunInfo, Stats, moment
 
 IN_DOUBT, DAMAGED = "in doubt", "damaged"
-RUN_STATUSES = (heads.RUNNING, heads.FINISHED, heads.FAILED, heads.WAITING, IN_DOUBT, DAMAGED)
+RUN_STATUSES = (
+    *(heads.RUNNING, heads.FINISHED, heads.FAILED, heads.WAITING),
+    *(UNFINISHED, IN_DOUBT, DAMAGED),
+)
 
 
 def list_runs(engine: Engine, prefix: str = "") -> Iterator[RunInfo]:
@@ -20,12 +25,24 @@ def list_runs(engine: Engine, prefix: str = "") -> Iterator[RunInfo]:
             head = decode_head(key, stored)
             updated, status = moment(head.updated), run_status(engine, key, head)
             questions = waiting_for(engine, head)
+            if head.kind == heads.LANGGRAPH and status not in (heads.RUNNING, IN_DOUBT):
+                standing = _thread_standing(engine, key, head)
+                status = standing.status
+                questions += tuple(stop.node for stop in standing.interrupts)
+        except NotFound:  # deleted meanwhile
+            continue
         except Corrupt:
             yield RunInfo(name_in_key(key), 0, 0, None, DAMAGED, None)
             continue
         if head.name.startswith(prefix):  # a key holds only the start of a long name
             sizes = head.steps, head.logical_bytes
             yield RunInfo(head.name, *sizes, updated, status, head.kind or None, questions)
+
+
+def _thread_standing(engine: Engine, key: bytes, head: Head) -> Standing:
+    if is_known_finished(head):
+        return Standing(heads.FINISHED)
+    return read_standing(engine.log.view(key))
 
 
 def run_status(engine: Engine, key: bytes, head: Head) -> str | None:
@@ -59,6 +76,14 @@ def is_unsettled(engine: Engine, head: Head) -> bool:
     return head.status == heads.WAITING or bool(_left_open(engine, head, *statuses))
 
 
+def may_be_paused(engine: Engine, key: bytes, head: Head) -> bool:
+    """Whether it is a thread that asks something. `interrupt_before` leaves only unrun tasks."""
+    if head.kind != heads.LANGGRAPH:
+        return False
+    standing = read_standing(engine.log.view(key))
+    return bool(standing.interrupts or (standing.checkpoint and standing.status == UNFINISHED))
+
+
 def _left_open(engine: Engine, head: Head, *statuses: str) -> dict[bytes, Head]:
     found = ((key, engine.log.view(key).find_head()) for key in head.doubts)
     return {key: own for key, own in found if own and own.status in statuses}
@@ -66,9 +91,11 @@ def _left_open(engine: Engine, head: Head, *statuses: str) -> dict[bytes, Head]:
 
 def stats(engine: Engine) -> Stats:
     runs = steps = logical_bytes = 0
-    for run in list_runs(engine):
+    for key, stored in stored_heads(engine.backend, heads.RUNS):
         runs += 1
-        steps += run.steps
-        logical_bytes += run.logical_bytes
+        with suppress(Corrupt):
+            head = decode_head(key, stored)
+            steps += head.steps
+            logical_bytes += head.logical_bytes
     chunks, stored_bytes = engine.backend.usage()
     return Stats(runs, steps, chunks, logical_bytes, stored_bytes, engine.backend.disk_bytes())

@@ -71,14 +71,16 @@ class Policy:
         for step in steps:
             if "key" not in step.note or current[lane_and_key(step)] is step:
                 lanes.setdefault(step.note.get("lane", ""), []).append(step)
-        kept = {head.latest, head.boundary}
+        by_rule = {step.position for step in steps if self._keeps(step)}
+        kept = set(by_rule)
         for lane in lanes.values():
             if "key" in lane[0].note:
                 _sort_by_rank(lane)
             kept.update(step.position for step in lane[-(self.keep_last or 1) :])
-        kept.update(step.position for step in steps if self._keeps(step))
+        kind = kind_named(head.kind)
         with parsing("a record's note"):
-            kept = kind_named(head.kind).needed(items, kept)
+            kept = kind.without_finished(steps, kept) | by_rule | {head.latest, head.boundary}
+            kept = kind.needed(items, kept)
         if all(step.position in kept for step in steps):
             return set()
         return {item.position for item in items} - kept

@@ -10,32 +10,43 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .. import NotFound
 from .._adapter import Runs
+from ._filters import Filter, StoredMetadata
 from ._thread import open_thread
 
-_OPEN_THREADS = 16  # the checkpoints of different threads interleave
+_OPEN_THREADS = 64  # the checkpoints of different threads interleave
 
 
 def list_checkpoints(
     runs: Runs,
     serde: SerializerProtocol,
+    stored: StoredMetadata,
     scope: Mapping[str, Any],
     wanted: Mapping[str, Any] | None,
     before: str | None,
 ) -> Iterator[CheckpointTuple]:
     """By descending id. Whatever is deleted meanwhile is passed over."""
     opened = lru_cache(_OPEN_THREADS)(partial(open_thread, runs, serde))
+    only_lane = scope.get("checkpoint_ns")
 
     def keys(thread_id: Any) -> Iterator[tuple[str, str, Any]]:
         if thread := opened(thread_id):
             with suppress(NotFound):
-                for _, lane, key in thread.index.descending(scope.get("checkpoint_ns")):
+                for _, lane, key in thread.index.descending(only_lane):
                     yield key, lane, thread_id
+
+    def keys_in_all(sieve: Filter) -> Iterator[tuple[str, str, Any]]:
+        for head in runs.heads():
+            with suppress(NotFound):
+                if sieve.may_match_thread(head) and (thread := opened(head.name)):
+                    for _, lane, key in sieve.candidates(thread.index):
+                        if only_lane in (None, lane):
+                            yield key, lane, head.name
 
     candidates: Iterable[tuple[str, str, Any]]
     if "thread_id" in scope:
         candidates = keys(scope["thread_id"])
     else:
-        candidates = sorted((k for name in runs.names() for k in keys(name)), reverse=True)
+        candidates = sorted(keys_in_all(Filter(runs, stored, wanted or {})), reverse=True)
     only = scope.get("checkpoint_id")
     for key, lane, thread_id in candidates:
         if (before and key >= before) or (only and key != only):

@@ -27,7 +27,7 @@ def mark_secret_subclasses(field: Serialized) -> Serialized:
     names = [name for cls in _CLASSES for name in _subclass_names(cls)]
     if not any(pack(module) + pack(name) in field.data for module, name in names):
         return field
-    return Serialized(pack(_Marker(names).unpack(field.data)))
+    return field._replace(data=pack(_Marker(names).unpack(field.data)))
 
 
 def _subclass_names(cls: type) -> Iterator[list[str]]:

@@ -4,6 +4,7 @@ It dumps every message of a conversation at every step, which costs more than al
 save. Nodes edit messages in place, so they are recognised by their content, never by identity.
 """
 
+from contextlib import suppress
 from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,10 +12,10 @@ from typing import Any, NamedTuple
 import ormsgpack
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from .._adapter import Serialized, container_header
-from ._codec import MSGPACK, to_field
+from .. import Unserializable
+from .._adapter import Encoded, Serialized, container_header
+from ._exact import dump_exactly
 
 _GENERATION_BYTES = 32 << 20  # two generations are kept
 _OVERHEAD_BYTES = 200
@@ -27,10 +28,9 @@ _PLAIN_ONLY = (
     | ormsgpack.OPT_PASSTHROUGH_DATETIME
     | ormsgpack.OPT_PASSTHROUGH_ENUM
     | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
+    | ormsgpack.OPT_PASSTHROUGH_TUPLE
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
-
-_PLAIN_TYPES = frozenset({dict, str, int, float, bool, type(None)})
 
 _Fingerprint = tuple[type, bytes | None]  # None is never cached
 
@@ -46,10 +46,6 @@ class _Conversation(NamedTuple):
 _NOTHING = _Conversation([], memoryview(b""), memoryview(b""))
 
 
-class _NotMsgpack(Exception):
-    """The serializer pickled a message, so it must be given the whole list."""
-
-
 class MessageCache:
     """Threads may share one: a race between them costs only a miss."""
 
@@ -59,20 +55,15 @@ class MessageCache:
         self._conversations: dict[str, _Conversation] = {}  # by their first message's id
         self._recent_bytes = 0
 
-    def dump(self, serde: SerializerProtocol, value: Any) -> Serialized:
-        """Exactly the bytes that the serializer gives for `value`."""
-        if type(serde) is JsonPlusSerializer:
-            if type(value) is list:
-                messages = value.copy()
-                classes = list(map(type, messages))
-                if all(map(_is_stock_message, set(classes))):
-                    try:
-                        return self._dump_list(serde, messages, classes)
-                    except _NotMsgpack:
-                        pass
-            elif type(value) in _PLAIN_TYPES and (data := _plain(value)):
-                return Serialized(data, True)
-        return to_field(*serde.dumps_typed(value))
+    def dump(self, serde: SerializerProtocol, value: Any) -> Serialized | None:
+        """None unless it is a list of messages that can all be stored."""
+        if type(value) is list:
+            messages = value.copy()
+            classes = list(map(type, messages))
+            if all(map(_is_stock_message, set(classes))):
+                with suppress(Unserializable):
+                    return self._dump_list(serde, messages, classes)
+        return None
 
     def _dump_list(
         self, serde: SerializerProtocol, messages: list[Any], classes: list[type]
@@ -81,10 +72,9 @@ class MessageCache:
             self._older, self._recent, self._conversations = self._recent, {}, {}
             self._recent_bytes = 0
         header = container_header(0x90, len(messages))
-        fields = _plain(list(map(_fields, messages))) if len(messages) >= _LONG_FROM else None
+        fields = plain(list(map(_fields, messages))) if len(messages) >= _LONG_FROM else None
         if fields is None:
-            parts, is_plain = self._parts(serde, messages, _fingerprints(messages))
-            return Serialized(b"".join([header, *parts]), is_plain)
+            return self._joined(serde, [header], messages, _fingerprints(messages))
 
         first = str(messages[0].id)
         start = known = self._conversations.get(first, _NOTHING)
@@ -93,8 +83,7 @@ class MessageCache:
             start = _NOTHING
         added = messages[len(start.classes) :]
         fingerprints = _fingerprints(added)
-        parts, is_plain = self._parts(serde, added, fingerprints)
-        data = b"".join([header, start.data, *parts])
+        data, is_plain, _ = field = self._joined(serde, [header, start.data], added, fingerprints)
         added_fields = b"".join([packed or b"" for _, packed in fingerprints])
         growth = len(fields) + len(data) - len(known.fields) - len(known.data)
         is_unedited = is_plain and fields[len(header) + len(start.fields) :] == added_fields
@@ -102,26 +91,28 @@ class MessageCache:
             bodies = memoryview(fields)[len(header) :], memoryview(data)[len(header) :]
             self._conversations[first] = _Conversation(classes, *bodies)
             self._recent_bytes += growth
-        return Serialized(data, is_plain)
+        return field
 
-    def _parts(
-        self, serde: SerializerProtocol, messages: list[Any], fingerprints: list[_Fingerprint]
-    ) -> tuple[list[bytes], bool]:
-        """Each message's bytes, and whether all are those of the fingerprint's plain data."""
+    def _joined(
+        self,
+        serde: SerializerProtocol,
+        start: list[Encoded],
+        messages: list[Any],
+        fingerprints: list[_Fingerprint],
+    ) -> Serialized:
+        """It is plain if each message's bytes are those of its fingerprint's plain data."""
         parts: list[Any] = list(map(self._recent.get, fingerprints))
-        is_plain = True
+        is_plain, has_own_tags = True, False
         for index in [index for index, part in enumerate(parts) if part is None]:
             message, fingerprint = messages[index], fingerprints[index]
-            data = self._older.get(fingerprint)
-            kind, parts[index] = (MSGPACK, data) if data else serde.dumps_typed(message)
-            if kind != MSGPACK:
-                raise _NotMsgpack
-            # A node may be editing it, while this save runs in the background.
-            if data or (fingerprint[1] and _plain(_fields(message)) == fingerprint[1]):
-                self._remember(fingerprint, parts[index])
+            if data := self._older.get(fingerprint) or _dump_plain(serde, message, fingerprint):
+                self._remember(fingerprint, data)
+                parts[index] = data
             else:
-                is_plain = False
-        return parts, is_plain
+                field = dump_exactly(message, ())
+                parts[index], is_plain = field.data, False
+                has_own_tags |= field.has_own_tags
+        return Serialized(b"".join([*start, *parts]), is_plain, has_own_tags)
 
     def _remember(self, fingerprint: _Fingerprint, data: bytes) -> None:
         size = 2 * len(data) + _OVERHEAD_BYTES
@@ -130,13 +121,21 @@ class MessageCache:
             self._recent_bytes += size
 
 
+def _dump_plain(serde: SerializerProtocol, message: Any, fingerprint: _Fingerprint) -> bytes | None:
+    if fingerprint[1] is None:
+        return None
+    _, data = serde.dumps_typed(message)
+    # A node may be editing it, while this save runs in the background.
+    return data if plain(_fields(message)) == fingerprint[1] else None
+
+
 @cache
 def _is_stock_message(cls: type) -> bool:
     """A subclass may dump more than its fields."""
     return issubclass(cls, BaseMessage) and cls.__module__.startswith("langchain_core.messages.")
 
 
-def _plain(fields: Any) -> bytes | None:
+def plain(fields: Any) -> bytes | None:
     try:
         return ormsgpack.packb(fields, option=_PLAIN_ONLY)
     except ormsgpack.MsgpackEncodeError:
@@ -144,4 +143,4 @@ def _plain(fields: Any) -> bytes | None:
 
 
 def _fingerprints(messages: list[Any]) -> list[_Fingerprint]:
-    return list(zip(map(type, messages), map(_plain, map(_fields, messages)), strict=True))
+    return list(zip(map(type, messages), map(plain, map(_fields, messages)), strict=True))

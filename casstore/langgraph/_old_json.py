@@ -1,4 +1,4 @@
-"""EffectLocks LangGraph's older JSON serialization into its msgpack, in which rules can see fields.
+"""Turns LangGraph's older JSON serialization into its msgpack, in which rules can see fields.
 
 No object is built on the way, so an import needs none of the user's classes.
 """

@@ -8,7 +8,7 @@ from .. import InvalidInput, Unserializable
 from .._adapter import Draft, Note, Runs, Serialized, check_name
 from .._adapter import langgraph_paths as layout
 
-Dump = Callable[[Any], Serialized]
+Dump = Callable[[str, Any], Serialized]  # is given a channel and its value
 Fields = dict[str, Serialized]
 
 KIND = "langgraph"
@@ -21,7 +21,6 @@ NO_TRANSCRIPTS = (
 )
 
 _TRANSCRIPT_TYPES = ("_TranscriptWrite", "_TranscriptRef")  # private, so they are not imported
-_TRIGGERS = ("branch:", "join:", "__start__", "__pregel_tasks")
 COUNTERS = "counters_since_delta_snapshot"
 _CHECKPOINT_KEYS = {"v", "id", "ts", "channel_versions", "versions_seen", "updated_channels"}
 _LANGCHAIN_KEYS = ("ls_integration", "lc_agent_name")
@@ -47,7 +46,7 @@ def checkpoint_record(
             raise InvalidInput(f"casstore reserves the name {name!r}; rename the channel")
         if isinstance(value, tuple) and type(value).__name__ in _TRANSCRIPT_TYPES:
             raise Unserializable(f"cannot store {name!r}: {NO_TRANSCRIPTS}")
-        fields[name] = dump(value)
+        fields[name] = dump(name, value)
 
     # What may hold the user's data goes in fields of its own, where the contract sees it.
     own, progress = dict(checkpoint), dict(metadata)
@@ -58,13 +57,12 @@ def checkpoint_record(
             other = layout.SENDS if key == "pending_sends" else layout.EXTRAS
             parts.setdefault(other, {})[key] = own.pop(key)
     for key in [key for key in progress if key not in _PROGRESS_KEYS]:
-        other = layout.METADATA_WRITES if key == "writes" else layout.METADATA
-        parts.setdefault(other, {})[key] = progress.pop(key)
+        parts.setdefault(metadata_field(key), {})[key] = progress.pop(key)
     for name, part in parts.items():
         if part:
-            fields[name] = dump(part)
+            fields[name] = dump(name, part)
 
-    note = _note(lane, checkpoint["id"])
+    note = _note(lane, checkpoint["id"], fields)
     if parent:
         note["parent"] = str(parent)
     if metadata.get("run_id") is not None:
@@ -79,22 +77,36 @@ def checkpoint_record(
 
 def is_final(lane: str, checkpoint: Mapping[str, Any]) -> bool:
     """Whether it starts no task, so that the thread is likely to rest."""
-    updated = checkpoint.get("updated_channels") or ()
-    return not lane and not any(name.startswith(_TRIGGERS) for name in updated)
+    return not lane and not layout.starts_tasks(checkpoint.get("updated_channels") or ())
+
+
+def has_finished(checkpoint: Mapping[str, Any], metadata: Mapping[str, Any]) -> bool:
+    """Whether a final checkpoint is known to be a graph's end, without a look at its channels."""
+    is_known = checkpoint.get("updated_channels") is not None and metadata.get("source") == "loop"
+    return is_known and layout.START in checkpoint.get("channel_versions", ())
+
+
+def metadata_field(key: str) -> str:
+    if key in _PROGRESS_KEYS:
+        return layout.PROGRESS
+    return layout.METADATA_WRITES if key == "writes" else layout.METADATA
 
 
 def writes_record(
     lane: str, key: str, task_id: str, task_path: str, writes: Iterable[tuple[int, str, Serialized]]
 ) -> tuple[Fields, Note]:
     fields = {layout.write_field(index, channel): value for index, channel, value in writes}
-    return fields, {**_note(lane, key), "task": str(task_id), "path": task_path}
+    return fields, {**_note(lane, key, fields), "task": str(task_id), "path": task_path}
 
 
 def draft(runs: Runs, name: str, fields: Fields, note: Note) -> Draft:
     return runs.draft(name, fields, note, is_step="task" not in note)
 
 
-def _note(lane: str, key: str) -> Note:
+def _note(lane: str, key: str, fields: Fields) -> Note:
     if type(lane) is not str:
         raise InvalidInput(f"checkpoint_ns must be a str, not {type(lane).__name__}")
-    return {"lane": lane, "key": str(key)}
+    note: Note = {"lane": lane, "key": str(key)}
+    if exact := [name for name, field in fields.items() if field.has_own_tags]:
+        note["exact"] = exact
+    return note

@@ -8,7 +8,9 @@ from .._adapter import Head, Item, Runs, rank_of
 def keep_latest(runs: Runs, name: str) -> None:
     def latest(steps: Iterable[Item]) -> Iterable[Item]:
         by_rank = sorted(steps, key=lambda step: rank_of(step.note))
-        return {step.note["lane"]: step for step in by_rank}.values()
+        last = {step.note["lane"]: step.position for step in by_rank}
+        kept = runs.without_finished(by_rank, set(last.values()))
+        return [step for step in by_rank if step.position in kept]
 
     _keep(runs, name, latest)
 

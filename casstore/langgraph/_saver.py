@@ -1,7 +1,6 @@
 """The checkpointer."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -24,14 +23,17 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from .. import InvalidInput, NotFound, Store, Unserializable, open
-from .._adapter import Draft, Location, Runs, Serialized
+from .._adapter import FINISHED, Draft, Location, Runs, Serialized, Terms
 from . import _records, _removal
+from ._dumping import Dumper
+from ._families import Families
+from ._filters import StoredMetadata
 from ._listing import list_checkpoints
-from ._markers import SECRET_TYPES, mark_secret_subclasses
-from ._messages import MessageCache
+from ._markers import SECRET_TYPES
 from ._records import thread_name
 from ._tasks import GraphTasks
 from ._thread import Thread, config_of, open_thread
+from ._unchanged import LastCheckpoints
 
 _LINGER_SECONDS = 0.0005  # long enough for a checkpoint that is on its way
 
@@ -52,7 +54,10 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         self.store = store if isinstance(store, Store) else open(store)
         self._runs = Runs(self.store, _records.KIND)
         self._tasks = GraphTasks(self._runs)
-        self._messages = MessageCache()
+        self._families = Families()
+        self._metadata = StoredMetadata(self._runs)
+        self._dumper = Dumper()
+        self._last = LastCheckpoints()
         self._has_deltas = False  # as of the last checkpoint
 
     def put(
@@ -63,8 +68,9 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         with self._tasks.arrivals.saving(checkpoint["id"]):
-            name, draft, shared_text = self._checkpoint(config, checkpoint, metadata)
-            self._runs.append(name, [draft], shared_text=shared_text)
+            name, draft, terms = self._checkpoint(config, checkpoint, metadata)
+            with self._families.saving(name, config, draft) as save:
+                save.done(self._runs.commit(name, [draft], terms._replace(family=save.family)))
         return config_of(*_address(config), checkpoint["id"])
 
     def put_writes(
@@ -78,17 +84,20 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
             name, draft = self._writes(config, writes, task_id, task_path)
             # The next checkpoint comes on another thread, and can share the flush. With delta
             # channels, LangGraph holds it back until this returns.
-            self._runs.append(name, [draft], linger=0 if self._has_deltas else _LINGER_SECONDS)
+            linger = 0 if self._has_deltas else _LINGER_SECONDS
+            with self._families.saving(name, config, draft) as save:
+                self._runs.commit(name, [draft], Terms(save.family), linger=linger)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id, lane = _address(config)
+        wanted = get_checkpoint_id(config)
+        found = family = None
         with suppress(NotFound):
             thread = Thread(self._runs, self.serde, thread_id)
-            if wanted := get_checkpoint_id(config):
-                found = thread.checkpoint(lane, str(wanted))
-                return found and found._replace(config=config)
-            return thread.latest(lane)
-        return None
+            found = thread.checkpoint(lane, str(wanted)) if wanted else thread.latest(lane)
+            family = thread.index.view.head.family
+        self._families.read(str(thread_id), config, family, found)
+        return found._replace(config=config) if found and wanted else found
 
     def list(
         self,
@@ -100,7 +109,7 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
     ) -> Iterator[CheckpointTuple]:
         scope = config.get("configurable", {}) if config else {}
         before_key = get_checkpoint_id(before) if before else None
-        found = list_checkpoints(self._runs, self.serde, scope, filter, before_key)
+        found = list_checkpoints(self._runs, self.serde, self._metadata, scope, filter, before_key)
         return islice(found, None if limit is None else max(limit, 0))
 
     def get_delta_channel_history(
@@ -112,7 +121,8 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         return {channel: {"writes": []} for channel in channels}
 
     def delete_thread(self, thread_id: str) -> None:
-        self._runs.delete(thread_name(thread_id))
+        self._runs.delete(name := thread_name(thread_id))
+        self._families.deleted(name)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         _removal.delete_for_runs(self._runs, set(map(str, _several(run_ids))))
@@ -121,11 +131,13 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         self._runs.fork(thread_name(source_thread_id), thread_name(target_thread_id))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        remove = {"keep_latest": _removal.keep_latest, "delete": Runs.delete}
-        if strategy not in remove:
+        if strategy not in ("keep_latest", "delete"):
             raise InvalidInput(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}")
         for thread_id in _several(thread_ids):
-            remove[strategy](self._runs, thread_name(thread_id))
+            if strategy == "delete":
+                self.delete_thread(thread_id)
+            else:
+                _removal.keep_latest(self._runs, thread_name(thread_id))
 
     def get_next_version(self, current: str | None, channel: None) -> str:
         """Text that sorts with other savers' versions. No value is keyed by it, so it may recur."""
@@ -145,8 +157,10 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         saved = config_of(*_address(config), checkpoint["id"])
         with self._tasks.arrivals.saving(checkpoint["id"]):
-            name, draft, shared_text = self._checkpoint(config, checkpoint, metadata)
-            await self._runs.aappend(name, [draft], shared_text=shared_text)
+            name, draft, terms = self._checkpoint(config, checkpoint, metadata)
+            with self._families.saving(name, config, draft) as save:
+                terms = terms._replace(family=save.family)
+                save.done(await self._runs.acommit(name, [draft], terms))
         return saved
 
     async def aput_writes(
@@ -158,7 +172,8 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
     ) -> None:
         if writes:
             name, draft = self._writes(config, writes, task_id, task_path)
-            await self._runs.aappend(name, [draft])
+            with self._families.saving(name, config, draft) as save:
+                await self._runs.acommit(name, [draft], Terms(save.family))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await asyncio.to_thread(self.get_tuple, config)
@@ -183,7 +198,8 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         )
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await self._runs.adelete(thread_name(thread_id))
+        await self._runs.adelete(name := thread_name(thread_id))
+        self._families.deleted(name)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         await asyncio.to_thread(self.delete_for_runs, run_ids)
@@ -213,28 +229,37 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
     async def __aexit__(self, *exc_info: object) -> None:
         await asyncio.to_thread(self.close)
 
-    def _dump(self, value: Any) -> Serialized:
-        field = self._messages.dump(self.serde, value)
-        return field if field.is_plain else mark_secret_subclasses(field)
-
     def _checkpoint(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
-    ) -> tuple[str, Draft, re.Pattern[bytes] | None]:
-        """The thread's name, the checkpoint, and what to share if the thread is about to rest."""
+    ) -> tuple[str, Draft, Terms]:
         thread_id, lane = _address(config)
+        name, parent = thread_name(thread_id), get_checkpoint_id(config)
         metadata = get_checkpoint_metadata(config, metadata)
-        parent, self._has_deltas = get_checkpoint_id(config), _records.COUNTERS in metadata
-        record = _records.checkpoint_record(lane, parent, checkpoint, metadata, self._dump)
-        name, is_final = thread_name(thread_id), _records.is_final(lane, checkpoint)
-        draft = _records.draft(self._runs, name, *record)
-        return name, draft, _records.SYSTEM_PROMPT if is_final else None
+        self._has_deltas = _records.COUNTERS in metadata
+        unchanged = self._last.unchanged(name, parent, checkpoint)
+
+        def dump(channel: str, value: Any) -> Serialized:
+            return unchanged.get(channel) or self._dumper.dump(self.serde, channel, value)
+
+        fields, note = _records.checkpoint_record(lane, parent, checkpoint, metadata, dump)
+        if config["configurable"].get("__pregel_durability", "async") == "async":
+            self._last.add(name, checkpoint, fields)
+        terms = Terms(status="")
+        if _records.is_final(lane, checkpoint):
+            status = FINISHED if _records.has_finished(checkpoint, metadata) else ""
+            terms = Terms(status=status, shared_text=_records.SYSTEM_PROMPT)
+        return name, _records.draft(self._runs, name, fields, note), terms
 
     def _writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
     ) -> tuple[str, Draft]:
         thread_id, lane = _address(config)
         dumped = [
-            (WRITES_IDX_MAP.get(channel, index), channel, self._dump(value))
+            (
+                WRITES_IDX_MAP.get(channel, index),
+                channel,
+                self._dumper.dump(self.serde, channel, value),
+            )
             for index, (channel, value) in enumerate(writes)
         ]
         key = config["configurable"]["checkpoint_id"]

@@ -14,7 +14,16 @@ from typing import Any
 import ormsgpack
 
 from .. import Error, InvalidInput, NotFound, Store, Unserializable
-from .._adapter import Draft, Encoded, MigrationReport, Note, Runs, Serialized, langgraph_paths
+from .._adapter import (
+    Draft,
+    Encoded,
+    MigrationReport,
+    Note,
+    Runs,
+    Serialized,
+    Terms,
+    langgraph_paths,
+)
 from . import _records
 from ._codec import MSGPACK, pack, to_field
 from ._old_json import read_json
@@ -117,7 +126,7 @@ class _Import:
 
     def _commit(self, name: str, batch: list[Draft]) -> None:
         if batch:
-            self._runs.append(name, batch)
+            self._runs.commit(name, batch, Terms(status=""))
         if self._progress:
             self._progress(self.added + self.skipped, self._total)
 
@@ -202,15 +211,15 @@ def _read_checkpoint(kind: str, data: bytes, key: str) -> Any:
     )
 
 
-def _dump(value: Any) -> Serialized:
+def _dump(_channel: str, value: Any) -> Serialized:
     return Serialized(pack(value))
 
 
 def _field(kind: str, data: bytes | None) -> Serialized:
     data = data or b""
     if kind == "json":
-        return _dump(read_json(data))
-    return _dump(_unpack(data)) if kind == MSGPACK else to_field(kind, data)
+        return Serialized(pack(read_json(data)))
+    return Serialized(pack(_unpack(data))) if kind == MSGPACK else to_field(kind, data)
 
 
 def _microseconds(timestamp: str | None) -> int | None:

@@ -19,6 +19,7 @@ from .. import NotFound
 from .._adapter import Manifest, Runs, parsing
 from .._adapter import langgraph_paths as layout
 from ._codec import from_field
+from ._exact import load_exactly
 from ._records import thread_name
 
 _METADATA_FIELDS = (layout.PROGRESS, layout.METADATA, layout.METADATA_WRITES)
@@ -42,6 +43,7 @@ class Thread:
     def __init__(self, runs: Runs, serde: SerializerProtocol, thread_id: Any) -> None:
         self._runs = runs
         self._decode = partial(from_field, serde)
+        self._exact = partial(load_exactly, serde)
         self._thread_id = thread_id
         self.index = runs.index(thread_name(thread_id))
         self._view = self.index.view
@@ -140,7 +142,11 @@ class Thread:
         return [(w.task_id, w.channel, self._load(w.entry, [w.field])[w.field]) for w in writes]
 
     def _load(self, manifest: Manifest, names: Iterable[str]) -> dict[str, Any]:
-        return self._runs.load(self._view, manifest, names, self._decode)
+        if "exact" not in manifest.note:
+            return self._runs.load(self._view, manifest, names, self._decode)
+        values, exact = dict.fromkeys(names), set(manifest.note["exact"])
+        values |= self._runs.load(self._view, manifest, values.keys() - exact, self._decode)
+        return values | self._runs.load(self._view, manifest, values.keys() & exact, self._exact)
 
 
 def open_thread(runs: Runs, serde: SerializerProtocol, thread_id: Any) -> Thread | None:

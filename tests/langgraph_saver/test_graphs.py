@@ -177,8 +177,11 @@ def test_a_state_that_is_dropped_while_it_is_read_is_an_error_not_empty(saver):
 
 
 def test_a_delta_channel_whose_history_was_deleted_under_it_is_an_error(saver):
-    graph = counter(saver, DeltaLog, 5, lambda number: number == 3 and saver.delete_thread("t"))
-    graph.invoke({"log": []}, thread(), durability="sync")
+    graph = counter(saver, DeltaLog, 5)
+    graph.invoke({"log": []}, thread())
+    last = saver.get_tuple(thread())
+    saver.delete_thread("t")
+    saver.put(last.parent_config, last.checkpoint, last.metadata, {})
     assert next(saver.list(thread())).metadata["step"] == 5
     with pytest.raises(casstore.NotFound, match="cannot rebuild 'log'"):
         graph.get_state(thread())

@@ -2,7 +2,6 @@
 
 import asyncio
 import datetime
-import enum
 import itertools
 import sys
 import threading
@@ -18,7 +17,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 import casstore
 from casstore._format import heads
 from casstore.langgraph import CasstoreSaver, _messages
-from casstore.langgraph._codec import to_field
+from casstore.langgraph._exact import dump_exactly
 from tests.support.crashing import start
 from tests.support.internals import set_limits, shared_index
 
@@ -120,19 +119,15 @@ def test_a_reader_of_a_packed_segment_is_not_upset_by_its_closing_and_a_sweep(sp
     assert latest(saver) == {"step": 119}
 
 
-class Color(enum.StrEnum):
-    RED = "red"
-
-
 class Counting(AIMessage):
     def model_dump(self, **options):
         return super().model_dump(**options) | {"content": str(next(self._numbers))}
 
 
 @pytest.mark.parametrize(("count", "limit"), [(1, 1 << 20), (40, 1 << 20), (40, 3000)])
-def test_the_message_cache_always_gives_the_serializers_bytes(monkeypatch, count, limit):
+def test_the_message_cache_always_gives_the_bytes_of_a_whole_dump(monkeypatch, count, limit):
     monkeypatch.setattr(_messages, "_GENERATION_BYTES", limit)
-    cache, serde = _messages.MessageCache(), JsonPlusSerializer(pickle_fallback=True)
+    cache, serde = _messages.MessageCache(), JsonPlusSerializer()
     message = AIMessage("a", additional_kwargs={"n": 1})
     messages = [HumanMessage("a"), message, *(AIMessage(str(n)) for n in range(count))]
     edits = [
@@ -149,37 +144,16 @@ def test_the_message_cache_always_gives_the_serializers_bytes(monkeypatch, count
         ),
         lambda: message.additional_kwargs.update(n=casstore.Secret("s")),
         lambda: message.additional_kwargs.update(n=range(3)),
-        lambda: messages.append("not a message"),
+        lambda: message.additional_kwargs.update(n=[1]),
+        lambda: message.additional_kwargs.update(n=(1,)),
         messages.clear,
     ]
     for edit in edits:
         edit()
         for _ in range(2):
-            assert cache.dump(serde, messages).data == to_field(*serde.dumps_typed(messages)).data
+            cached, whole = cache.dump(serde, messages), dump_exactly(messages, ())
+            assert (cached.data, cached.has_own_tags) == (whole.data, whole.has_own_tags)
         assert sum(map(len, [*cache._recent.values(), *cache._older.values()])) < 2 * limit
-
-
-@pytest.mark.parametrize(
-    "value",
-    [
-        None,
-        "text",
-        "\ud800",
-        1,
-        True,
-        -0.0,
-        {},
-        {"a": (1, b"b")},
-        {1: 2},
-        {"s": {1}},
-        {"e": Color.RED},
-    ],
-    ids=repr,
-)
-def test_plain_values_are_given_the_serializers_bytes(value):
-    serde = JsonPlusSerializer()
-    dumped = _messages.MessageCache().dump(serde, value)
-    assert dumped.data == to_field(*serde.dumps_typed(value)).data
 
 
 def test_the_message_cache_leaves_subclasses_to_the_serializer(saver):

@@ -1,13 +1,16 @@
 """The log verb: a run's snapshots and calls, why it ended, and what it needs to go on."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
 
-from ..._errors import InDoubt
-from ..._format.heads import SNAPSHOTS, run_key
-from ..._maintenance.listing import waiting_for
+from ..._errors import Corrupt, InDoubt
+from ..._format.heads import LANGGRAPH, RUNNING, SNAPSHOTS, run_key
+from ..._kinds.langgraph import paths
+from ..._kinds.langgraph.standing import task_name
+from ..._maintenance.listing import IN_DOUBT, run_status, waiting_for
 from ..._recorder.entries import OK
 from ..._recorder.questions import how_to_answer
 from ..._recorder.resolving import effects_in_doubt
@@ -26,12 +29,13 @@ from ..options import (
 from ..outline import brief, line_width
 from ..output import Span, say, say_json_object, status, table
 from ..text import cut, duration, size, when
+from ..threads import Outcome
 
 _STATUSES = *CALL_STATUSES, *LOG_STATUSES
 _HEADER = "TIME (UTC)", "ENTRY", "STATUS", "COST", "DETAIL"
 _OTHER_COLUMNS = 56  # about what they take
 _MIN_DETAIL = 40
-_NODE_PREFIX = "~__pregel_pull, "  # of the task that a node runs as
+_WRITE_STATUSES = {paths.ERROR: "failed", paths.INTERRUPT: "interrupted"}
 
 
 def log(
@@ -64,6 +68,10 @@ def log(
         failure, questions = reader.failure(), waiting_for(engine, timeline.head)
         # While a holder lives, its open effects are merely under way.
         doubts = [] if timeline.has_holder else effects_in_doubt(engine, timeline.head)
+        outcome = None
+        if timeline.head.kind == LANGGRAPH:
+            with suppress(Corrupt):  # the entries up to the damage are still listed
+                outcome = Outcome(engine, timeline.view, reveal=reveal)
         lines = timeline.last(last, wanted) if last else filter(wanted.passes, timeline.lines())
         entries: Iterable[Entry] = map(reader.of, lines)
         if as_json:
@@ -71,13 +79,19 @@ def log(
             if timeline.head.kind == SNAPSHOTS:
                 entries = list(entries)  # scripts count on all of this JSON or none
             report = {"run": run, "in_doubt": [effect.label for effect in doubts]}
-            ending = {"waiting_for": questions, "failure": failure}
+            ending: Entry = {"waiting_for": questions, "failure": failure}
+            if outcome:
+                ending = _thread_ending(
+                    outcome, run_status(engine, timeline.view.key, timeline.head)
+                )
             say_json_object(report | ending, "entries", entries)
             return
         _say_entries(entries, is_filtered=wanted != Filter())
         if doubts and failure and failure[0]["type"] == InDoubt.__name__:
             failure[0]["message"] = None  # it is said below
         _say_failure(failure)
+        if outcome:
+            outcome.say(with_status=not (doubts or timeline.has_holder))
         for question in questions:
             say()
             advice = how_to_answer(engine, run, question)
@@ -85,6 +99,17 @@ def log(
         for effect in doubts:
             say()
             say(("In doubt: ", "bold yellow"), str(effect.in_doubt(engine, run, "is not settled")))
+
+
+def _thread_ending(outcome: Outcome, by_head: str | None) -> Entry:
+    errors = outcome.errors[:1]  # further items of `failure` would be its causes
+    return outcome.report() | {
+        "status": by_head if by_head in (RUNNING, IN_DOUBT) else outcome.standing.status,
+        "waiting_for": [stop.node for stop in outcome.standing.interrupts],
+        "failure": [
+            {"type": e["type"], "message": e["message"], "traceback": None} for e in errors
+        ],
+    }
 
 
 def _say_failure(chain: list[Entry]) -> None:
@@ -130,8 +155,10 @@ def _step_cells(step: Entry, room: int) -> list[Span]:
 
 def _writes_cells(entry: Entry, room: int) -> list[Span]:
     values = _assignments(((write["channel"], write["value"]) for write in entry["writes"]), room)
-    task = entry["task"].removeprefix(_NODE_PREFIX)
-    return ["writes", ("saved", "green"), "", cut(f"{task}: {values}" if task else values, room)]
+    task = task_name(entry["task"])
+    stops = [status(s) for write in entry["writes"] if (s := _WRITE_STATUSES.get(write["channel"]))]
+    standing = stops[0] if stops else ("saved", "green")
+    return ["writes", standing, "", cut(f"{task}: {values}" if task else values, room)]
 
 
 def _call_cells(call: Entry, room: int) -> list[Span]:

@@ -1,15 +1,18 @@
 """Verbs for whole runs: runs, stats, fork and rm."""
 
 from contextlib import suppress
+from itertools import starmap
 from typing import Annotated
 
 import typer
 
-from ..._errors import Corrupt
+from ..._engine import Engine
+from ..._errors import Corrupt, NotFound
 from ..._format import heads
 from ..._log.head_updates import check_not_held
 from ..._maintenance.listing import RUN_STATUSES
 from ..._maintenance.whole_run import chosen_keys
+from ..._recorder.timeline import DONE
 from ..._reports import RunInfo
 from ..options import (
     AsJson,
@@ -22,8 +25,11 @@ from ..options import (
     check_choice,
     open_store,
 )
-from ..output import Span, say, say_json, say_json_list, status, table
-from ..text import size, when
+from ..output import Span, fields_of, say, say_json, say_json_list, status, table
+from ..text import cut, size, when
+from ..threads import Outcome
+
+_REMARK_LENGTH = 100
 
 
 def runs(
@@ -39,14 +45,16 @@ def runs(
     as_json: AsJson = False,
 ) -> None:
     """List the runs, and how each stands."""
+    wanted = heads.FINISHED if wanted == DONE else wanted
     check_choice("--status", wanted, RUN_STATUSES)
     with open_store(location, key_file) as store:
         found = (run for run in store.runs(as_text(prefix)) if _has_status(run, wanted))
+        rows = ((run, _outcome(store._engine, run)) for run in found)
         if as_json:
-            say_json_list(found)
+            say_json_list(fields_of(run) | (why.report() if why else {}) for run, why in rows)
             return
         header = "RUN", "STEPS", "LOGICAL", "UPDATED (UTC)", "STATUS", ""
-        if not table(header, map(_row, found), right={1, 2}):
+        if not table(header, starmap(_row, rows), right={1, 2}):
             say("No run matches." if wanted or prefix else "The store has no runs.")
 
 
@@ -55,12 +63,23 @@ def _has_status(run: RunInfo, wanted: str | None) -> bool:
     return wanted in (None, run.status) or (wanted == heads.WAITING and bool(run.waiting_for))
 
 
-def _row(run: RunInfo) -> list[Span]:
+def _outcome(engine: Engine, run: RunInfo) -> Outcome | None:
+    if run.adapter == heads.LANGGRAPH and run.status in (heads.FAILED, heads.WAITING):
+        with suppress(NotFound, Corrupt):
+            return Outcome(engine, engine.log.view(heads.run_key(run.name)))
+    return None
+
+
+def _row(run: RunInfo, outcome: Outcome | None) -> list[Span]:
     updated = when(run.updated) if run.updated else ""
     standing = status(run.status) if run.status else (run.adapter or "-", "dim")
     remark = "answered; start it again" if run.status == heads.WAITING else ""
     if run.waiting_for:
         remark = f"needs an answer to {', '.join(run.waiting_for)}"
+    if outcome:
+        remark = cut(f"{run.adapter}: {outcome.remark(_REMARK_LENGTH)}", _REMARK_LENGTH)
+    elif run.adapter == heads.LANGGRAPH and run.status:
+        remark = f"{run.adapter}: {DONE}" if run.status == heads.FINISHED else run.adapter
     return [run.name, f"{run.steps:,}", size(run.logical_bytes), updated, standing, remark]
 
 

@@ -1,11 +1,12 @@
 """Verbs for the states in a run: save, restore, show and diff."""
 
+import shlex
 from typing import Annotated, Any
 
 import typer
 
 from ..._errors import Error, InvalidInput, MissingKey
-from ..._format.heads import run_key
+from ..._format.heads import LANGGRAPH, run_key
 from ..._guard import Guard
 from ..._limits import check_name
 from ..._recorder.timeline import Timeline
@@ -38,6 +39,7 @@ from ..output import say, say_json, say_json_list, status
 from ..progress import progress
 from ..text import count, duration, ranges, size, when
 from ..text_diff import say_changed_lines
+from ..threads import Outcome, open_subgraphs, subgraph_lane
 
 _CUT_NOTICE = "Long values are cut; --json gives them whole.", "dim"
 _LONG_TEXT = 100  # characters
@@ -126,6 +128,10 @@ def show(
         str | None,
         typer.Option("--call", metavar="ID", help="Show a call, as `casstore log` numbers it."),
     ] = None,
+    subgraph: Annotated[
+        str | None,
+        typer.Option("--subgraph", metavar="NAME", help="Show a LangGraph thread's subgraph."),
+    ] = None,
     reveal: Reveal = False,
     location: StoreLocation = None,
     key_file: KeyFile = None,
@@ -134,6 +140,8 @@ def show(
     """Show a step's state, or a call's arguments and result."""
     if call_id is not None and (step != -1 or fields):
         raise UsageError("--call cannot be combined with --step or --field")
+    if subgraph is not None and (step != -1 or call_id is not None):
+        raise UsageError("--subgraph cannot be combined with --step or --call")
     with open_store(location, key_file) as store:
         engine = store._engine
         if call_id is not None:
@@ -141,18 +149,35 @@ def show(
             call = Entries(engine, timeline, reveal=reveal).of(timeline.call(call_id))
             _say_call(run, call, as_json=as_json)
             return
-        manifest, trees = step_trees(engine, run_key(run), step, reveal=reveal, fields=fields)
+        view, outcome, subgraphs = engine.log.view(run_key(run)), None, []
+        is_thread = view.read_head().kind == LANGGRAPH
+        if subgraph is not None and not is_thread:
+            raise InvalidInput(f"run {run!r} is not a LangGraph thread, so it has no subgraphs")
+        if is_thread and step == -1:
+            lane = "" if subgraph is None else subgraph_lane(view, as_text(subgraph))
+            outcome = Outcome(engine, view, lane, reveal=reveal)
+            step = outcome.standing.checkpoint.step if outcome.standing.checkpoint else step
+            subgraphs = [] if lane else open_subgraphs(view, outcome.standing)
+        manifest, trees = step_trees(engine, view.key, step, reveal=reveal, fields=fields)
         stored_label = encode_in_memory(manifest.note.get("label"))
         label = to_plain(read_tree(stored_label, unsealer(engine, reveal)))
     step_id, time, state = manifest.id.hex(), moment(manifest.time), _plain_state(trees)
+    lane = manifest.note.get("lane", "") if is_thread else ""
     if as_json:
-        where = {"run": run, "step": manifest.step, "id": step_id}
+        where: dict[str, Any] = {"run": run, "step": manifest.step, "id": step_id}
+        where |= {"lane": lane} if is_thread else {}
+        where |= outcome.report() | {"subgraphs": subgraphs} if outcome else {}
         say_json(where | {"time": time, "label": label, "state": state})
         return
     title = f"{run}, step {manifest.step}" + ("" if label is None else f" {brief(label, 80)}")
+    title += f", subgraph {lane}" if lane else ""
     say((title, "bold"), (f"  {when(time)} UTC  {size(manifest.size)}  {step_id[:12]}", "dim"))
     if sum(say_outline(name, value) for name, value in state.items()):
         say(_CUT_NOTICE)
+    if outcome:
+        outcome.say(with_status=not view.head.doubts)
+    for name in subgraphs:
+        say((f"`--subgraph {shlex.quote(name)}` shows the state inside it.", "dim"))
 
 
 def _say_call(run: str, call: Entry, *, as_json: bool) -> None:

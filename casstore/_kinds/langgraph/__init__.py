@@ -1,15 +1,17 @@
 """The rules for a LangGraph thread."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..._format import heads
+from ..._format.tags import Tag
 from ..._log.notes import Note
+from ..._log.segment import Item
 from ..._secrets.enforcing import Enforcer
 from ..._secrets.patterns import Cursor
 from ..checkpoints import Checkpoints
 from ..kind import Place
-from . import paths
+from . import paths, subgraphs
 from .contract_filter import ContractFilter
 
 
@@ -22,7 +24,12 @@ class LangGraph(Checkpoints):
     def encode(
         self, enforcer: Enforcer, root: Cursor, note: Note, values: Mapping[str, Any]
     ) -> Iterator[bytes | None]:
+        if "exact" in note:  # such fields are not searched, so they count as holding any tag
+            enforcer.encoder.tags.update(Tag)
         return map(ContractFilter(enforcer, root, note).encode, values, values.values())
+
+    def without_finished(self, steps: Sequence[Item], kept: set[int]) -> set[int]:
+        return subgraphs.without_finished(steps, kept)
 
     def reflects(self, step: Note, call: Note) -> bool:
         if step["lane"] == call["lane"]:

@@ -24,6 +24,7 @@ class Serialized(NamedTuple):
 
     data: bytes
     is_plain: bool = False  # known to hold no secret, which spares a search
+    has_own_tags: bool = False  # some of casstore's, which the serializer cannot load
 
 
 class ContractFilter:

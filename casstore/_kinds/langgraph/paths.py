@@ -4,7 +4,7 @@ Only a checkpoint's channels have the shape that rules are written for. A write 
 an update, and LangGraph's own channels carry any part of the state, so rules are loosened there.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import dropwhile
@@ -26,13 +26,16 @@ EXTRAS = "__extras__"  # keys of the checkpoint that casstore does not know
 OWN_FIELDS = (CHECKPOINT, PROGRESS, METADATA, METADATA_WRITES, SENDS, EXTRAS)
 
 START, ROOT, ERROR = "__start__", "__root__", "__error__"
+TASKS, INTERRUPT, RESUME = "__pregel_tasks", "__interrupt__", "__resume__"
+HANDLED_ERROR = "__error_source_node__"
 RESULTS = frozenset({ROOT, "__return__", "__previous__", "__end__"})
 _CARRIERS = RESULTS | {
-    *(START, ERROR, "__pregel_tasks", "__interrupt__", "__resume__"),
+    *(START, ERROR, TASKS, INTERRUPT, RESUME),
     *(METADATA_WRITES, SENDS, EXTRAS),
 }
-_BOOKKEEPING = {CHECKPOINT, PROGRESS, "__no_writes__", "__error_source_node__", "__scheduled__"}
+_BOOKKEEPING = {CHECKPOINT, PROGRESS, "__no_writes__", HANDLED_ERROR, "__scheduled__"}
 _ROUTING_PREFIXES = ("branch:", "join:", "start:")
+_TRIGGERS = ("branch:", "join:", START, TASKS)
 
 _FREE = Cursor.root((), allow_all=True)
 
@@ -49,6 +52,14 @@ def write_field(index: int, channel: str) -> str:
 
 def channel_of(note: Note, name: str) -> str:
     return name.partition(":")[2] if "task" in note else name
+
+
+def is_bookkeeping(channel: str) -> bool:
+    return channel in _BOOKKEEPING or channel.startswith(_ROUTING_PREFIXES)
+
+
+def starts_tasks(updated_channels: Iterable[str]) -> bool:
+    return any(name.startswith(_TRIGGERS) for name in updated_channels)
 
 
 def place(root: Cursor, note: Note, name: str) -> Place:
@@ -72,8 +83,7 @@ def rules_for(root: Cursor, note: Note, name: str) -> tuple[Shape, Cursor]:
     channel = channel_of(note, name)
     if (
         root.idle
-        or channel in _BOOKKEEPING
-        or channel.startswith(_ROUTING_PREFIXES)
+        or is_bookkeeping(channel)
         or name in note.get("nodes", ())  # imported fields that hold only their node's name
     ):
         return Shape.STATE, _FREE
@@ -110,7 +120,7 @@ def _carrier_cursor(root: Cursor, channel: str) -> Cursor:
             continue
         first, below = rest[0], named_parts(rest[1:])
         if first == channel and rule.action != "encrypt":
-            if channel == "__interrupt__" and below[:1] == ("value",):
+            if channel == INTERRUPT and below[:1] == ("value",):
                 below = below[1:]  # rules apply inside an interrupt, never to its frame
             rules += _loosened(rule, below)
         elif rule.action == "allow":
