@@ -39,17 +39,18 @@ async def arecord_call(scope: Scope, call: AgentCall, function: Callable[[], Awa
     return cast(T, await arecord(_spec(call, function), scope, (), dict(call.arguments)))
 
 
-async def agent_run_id(scope: Scope, agent: str, key: object) -> str:
+async def agent_run_id(scope: Scope, agent: str, key: object, new_id: str | None = None) -> str:
     """Names one run of an agent, the same after a resume. `key` is what the agent was asked.
 
     Effects take their ids from it, since a model that is asked again gives new tool-call ids.
     """
-    call = AgentCall(entries.AGENT_RUN, {"agent": agent}, key=(agent, key))
-    return await arecord_call(scope, call, _new_id)
 
+    async def make() -> str:
+        return new_id or os.urandom(6).hex()
 
-async def _new_id() -> str:
-    return os.urandom(6).hex()
+    return await arecord_call(
+        scope, AgentCall(entries.AGENT_RUN, {"agent": agent}, (agent, key)), make
+    )
 
 
 class Applied(NamedTuple):

@@ -15,6 +15,7 @@ from .._format.tags import Tag
 from .._values.comparable import Comparer
 from .._values.diff import differences
 from .._values.tree import Encoded, Path, Tagged, path_text
+from . import entries
 from .batches import running_frames
 from .call import Call
 from .candidates import Candidates
@@ -160,4 +161,8 @@ def explain_miss(log: LogReader, call: Call) -> str:
         return "the log has no call with this name"
     if nearest:
         return f"the nearest recorded call differs in {' and '.join(nearest)}"
+    if spec.name == entries.AGENT_RUN:
+        return "the agent was never asked this, or not this often"
+    if call.key:
+        return "it was not recorded with this key, or not this often, or not to its end"
     return "it was recorded with these arguments, but not this often, or not to its end"

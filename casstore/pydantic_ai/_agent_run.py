@@ -133,13 +133,7 @@ async def _run_id(scope: Scope, agent: str, task: bytes, caller: _ToolCall | Non
     """
     if caller is None or caller.scope != scope or scope.call is None or scope.call.slot:
         return await agent_run_id(scope, agent, task)
-    id = caller.ids.next(agent)
-
-    async def named_after_caller() -> str:
-        return id
-
-    call = AgentCall("agent run", {"agent": agent}, key=(agent, task))
-    return await arecord_call(scope, call, named_after_caller)
+    return await agent_run_id(scope, agent, task, caller.ids.next(agent))
 
 
 def _task(ctx: RunContext[Any], effects: frozenset[str]) -> bytes:
