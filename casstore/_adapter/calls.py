@@ -48,9 +48,8 @@ async def agent_run_id(scope: Scope, agent: str, key: object, new_id: str | None
     async def make() -> str:
         return new_id or os.urandom(6).hex()
 
-    return await arecord_call(
-        scope, AgentCall(entries.AGENT_RUN, {"agent": agent}, (agent, key)), make
-    )
+    call = AgentCall(entries.AGENT_RUN, {"agent": agent}, key=(agent, key))
+    return await arecord_call(scope, call, make)
 
 
 class Applied(NamedTuple):
