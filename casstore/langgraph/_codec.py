@@ -16,6 +16,23 @@ _EXTENSION_HEADER_BYTES = {0xC7: 3, 0xC8: 4, 0xC9: 6, **dict.fromkeys(range(0xD4
 # How the outermost extensions that a contract adds begin. A false match costs only time.
 _SEALED = bytes([Tag.SEALED]) + b"\x94\xc4"
 _MAP = re.compile(bytes([Tag.MAP]) + b"[\x90-\x9f\xdc\xdd]")
+# With no hook to pass them to, these types make the dump fail.
+_PLAIN_ONLY = (
+    ormsgpack.OPT_PASSTHROUGH_DATACLASS
+    | ormsgpack.OPT_PASSTHROUGH_DATETIME
+    | ormsgpack.OPT_PASSTHROUGH_ENUM
+    | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
+    | ormsgpack.OPT_PASSTHROUGH_TUPLE
+    | ormsgpack.OPT_PASSTHROUGH_UUID
+)
+
+
+def plain(value: Any) -> bytes | None:
+    """None unless msgpack holds all of it exactly, with no extension."""
+    try:
+        return ormsgpack.packb(value, option=_PLAIN_ONLY)
+    except ormsgpack.MsgpackEncodeError:
+        return None
 
 
 def pack(value: Any) -> bytes:

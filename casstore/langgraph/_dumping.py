@@ -12,10 +12,10 @@ from pydantic import BaseModel
 from .. import Unserializable
 from .._adapter import Serialized, path_text
 from .._adapter import langgraph_paths as layout
-from ._codec import MSGPACK, to_field
+from ._codec import MSGPACK, plain, to_field
 from ._exact import dump_exactly
 from ._markers import mark_secret_subclasses
-from ._messages import MessageCache, plain
+from ._messages import MessageCache
 
 _PLAIN_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 _REFUSALS = (TypeError, PicklingError)

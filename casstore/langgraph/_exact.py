@@ -15,6 +15,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -30,6 +31,7 @@ from langgraph.store.base import Item
 from .. import MissingKey, Unserializable
 from .._adapter import (
     BUILDERS,
+    PACKED_TAGS,
     Encoded,
     Encoder,
     Refusal,
@@ -41,7 +43,7 @@ from .._adapter import (
     is_registered,
     parsing,
 )
-from ._codec import MSGPACK, extension, pack
+from ._codec import MSGPACK, extension, pack, plain
 
 _BARE = -1  # in place of a tag: the payload is stored with no extension around it
 _FIRST_OWN_TAG = Tag.BIG_INT
@@ -73,10 +75,12 @@ class _ExactEncoder(Encoder):
         self.has_own_tags = False
 
     def lower(self, value: Any) -> Tagged:
-        cls = type(value)
+        cls: type = type(value)
         if cls is Tagged:
             return self._with_own_keys(value) if value.tag == Tag.MAP else value
-        if not is_registered(cls) and (node := _in_stock_form(value)):
+        # The contract finds LangGraph's own classes by their stock form, so they always get it.
+        is_custom = is_registered(cls) and not cls.__module__.startswith("langgraph.")
+        if not is_custom and (form := _form_of(cls)) and (node := form(value)):
             return node
         try:
             return super().lower(value)
@@ -100,6 +104,8 @@ class _ExactEncoder(Encoder):
         if node.tag == _BARE:
             return self.pack(node.payload)
         self.has_own_tags |= node.tag >= _FIRST_OWN_TAG
+        if node.tag in PACKED_TAGS and (payload := plain(node.payload)):  # most objects, quickly
+            return ormsgpack.packb(ormsgpack.Ext(node.tag, payload))
         try:
             return super()._pack_object(node)
         except Refusal:
@@ -108,15 +114,10 @@ class _ExactEncoder(Encoder):
             raise
 
 
-def _in_stock_form(value: Any) -> Tagged | None:
-    """One level of a value that the serializer would give back exactly, if its parts were."""
-    cls: type = type(value)
-    form = _form_of(cls)
-    return form(value) if form else None
-
-
 @lru_cache(maxsize=1024)
 def _form_of(cls: Any) -> Callable[[Any], Tagged | None] | None:
+    """Takes apart one level of a value that the serializer gives back exactly, if its parts are."""
+
     def form(tag: Tag, content: Callable[[Any], Any], *more: str) -> Callable[[Any], Tagged]:
         return lambda value: Tagged(tag, [cls.__module__, cls.__name__, content(value), *more])
 
@@ -126,13 +127,13 @@ def _form_of(cls: Any) -> Callable[[Any], Tagged | None] | None:
     if cls.__name__ == "_DeltaSnapshot":  # private, so it is not imported
         return lambda snapshot: Tagged(Tag.LANGGRAPH_DELTA_SNAPSHOT, snapshot.value)
     if has("model_dump"):
-        return form(Tag.LANGGRAPH_PYDANTIC_V2, cls.model_dump, "model_validate_json")
+        return form(Tag.LANGGRAPH_PYDANTIC_V2, methodcaller("model_dump"), "model_validate_json")
     if has("get_secret_value"):
-        return form(Tag.LANGGRAPH_SINGLE_ARG, cls.get_secret_value)
+        return form(Tag.LANGGRAPH_SINGLE_ARG, methodcaller("get_secret_value"))
     if has("dict"):
-        return form(Tag.LANGGRAPH_PYDANTIC_V1, cls.dict)
+        return form(Tag.LANGGRAPH_PYDANTIC_V1, methodcaller("dict"))
     if has("_asdict"):
-        return form(Tag.LANGGRAPH_KWARGS, cls._asdict)
+        return form(Tag.LANGGRAPH_KWARGS, methodcaller("_asdict"))
     if issubclass(cls, Enum):
         return form(Tag.LANGGRAPH_SINGLE_ARG, lambda member: member.value)
     if issubclass(cls, set | frozenset | deque):

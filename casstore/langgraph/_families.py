@@ -6,6 +6,8 @@ So it does not matter which process deleted the thread, and nothing of it stays 
 """
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, get_checkpoint_id
@@ -58,40 +60,31 @@ class Families:
         if not self.known(name, None):
             self.add(name, None, _GONE)
 
-    def saving(self, name: str, config: RunnableConfig, draft: Draft) -> "Save":
+    def expected(self, name: str, config: RunnableConfig, draft: Draft) -> bytes | None:
+        """The family that the run must have for this record. None if it may create the run."""
         note = draft.note
         if note["lane"]:
             root = config["configurable"].get("checkpoint_map", {}).get("")
             is_first = draft.is_step and not root and "parent" not in note
-            return Save(self, name, None if is_first else self.of(name, root))
+            return None if is_first else self.of(name, root)
         if not draft.is_step:
-            return Save(self, name, self.of(name, note["key"]))
+            return self.of(name, note["key"])
         # To put back a checkpoint that was read is to restore the thread on purpose.
         is_free = "parent" not in note or self.known(name, note["key"]) not in (None, _GONE)
-        return Save(self, name, None if is_free else self.known(name, note["parent"]), note["key"])
+        return None if is_free else self.known(name, note["parent"])
 
+    def saved(self, name: str, draft: Draft, receipt: Receipt) -> None:
+        self.add(name, None, receipt.head.family)
+        if not draft.note["lane"]:
+            self.add(name, draft.note["key"], receipt.head.family)
 
-class Save:
-    """A block that ends quietly if the run no longer has `family`."""
-
-    def __init__(
-        self, families: Families, name: str, family: bytes | None, root: str | None = None
-    ) -> None:
-        self.family = family
-        self._families, self._name, self._root = families, name, root
-
-    def done(self, receipt: Receipt) -> None:
-        self._families.add(self._name, None, receipt.head.family)
-        if self._root:
-            self._families.add(self._name, self._root, receipt.head.family)
-
-    def __enter__(self) -> "Save":
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
-        if kind is not Deleted:
-            return False
-        if self._root:
-            self._families.add(self._name, self._root, _GONE)
-        _logger.warning("thread %r was deleted, so a late write to it is dropped", self._name)
-        return True
+    @contextmanager
+    def refusable(self, name: str, draft: Draft) -> Iterator[None]:
+        """What builds on a refused checkpoint is refused too."""
+        try:
+            yield
+        except Deleted:
+            if draft.is_step and not draft.note["lane"]:
+                self.add(name, draft.note["key"], _GONE)
+            _logger.warning("thread %r was deleted, so a late write to it is dropped", name)
+            raise

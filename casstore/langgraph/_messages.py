@@ -6,15 +6,16 @@ save. Nodes edit messages in place, so they are recognised by their content, nev
 
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-import ormsgpack
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .. import Unserializable
 from .._adapter import Encoded, Serialized, container_header
+from ._codec import plain
 from ._exact import dump_exactly
 
 _GENERATION_BYTES = 32 << 20  # two generations are kept
@@ -22,15 +23,6 @@ _OVERHEAD_BYTES = 200
 _LONG_FROM = 4  # messages
 
 _fields = attrgetter("__dict__", "__pydantic_extra__")
-# With no hook to pass them to, these types make the dump fail, so only plain data is cached.
-_PLAIN_ONLY = (
-    ormsgpack.OPT_PASSTHROUGH_DATACLASS
-    | ormsgpack.OPT_PASSTHROUGH_DATETIME
-    | ormsgpack.OPT_PASSTHROUGH_ENUM
-    | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
-    | ormsgpack.OPT_PASSTHROUGH_TUPLE
-    | ormsgpack.OPT_PASSTHROUGH_UUID
-)
 
 _Fingerprint = tuple[type, bytes | None]  # None is never cached
 
@@ -72,23 +64,25 @@ class MessageCache:
             self._older, self._recent, self._conversations = self._recent, {}, {}
             self._recent_bytes = 0
         header = container_header(0x90, len(messages))
-        fields = plain(list(map(_fields, messages))) if len(messages) >= _LONG_FROM else None
+        is_long = len(messages) >= _LONG_FROM
+        fields = plain([*chain.from_iterable(map(_fields, messages))]) if is_long else None
         if fields is None:
             return self._joined(serde, [header], messages, _fingerprints(messages))
 
+        skip = len(container_header(0x90, 2 * len(messages)))
         first = str(messages[0].id)
         start = known = self._conversations.get(first, _NOTHING)
         is_continued = classes[: len(known.classes)] == known.classes
-        if not (is_continued and fields.startswith(known.fields, len(header))):
+        if not (is_continued and fields.startswith(known.fields, skip)):
             start = _NOTHING
         added = messages[len(start.classes) :]
         fingerprints = _fingerprints(added)
         data, is_plain, _ = field = self._joined(serde, [header, start.data], added, fingerprints)
-        added_fields = b"".join([packed or b"" for _, packed in fingerprints])
+        added_fields = b"".join([(packed or b"")[1:] for _, packed in fingerprints])
         growth = len(fields) + len(data) - len(known.fields) - len(known.data)
-        is_unedited = is_plain and fields[len(header) + len(start.fields) :] == added_fields
+        is_unedited = is_plain and fields[skip + len(start.fields) :] == added_fields
         if is_unedited and self._recent_bytes + growth < _GENERATION_BYTES:
-            bodies = memoryview(fields)[len(header) :], memoryview(data)[len(header) :]
+            bodies = memoryview(fields)[skip:], memoryview(data)[len(header) :]
             self._conversations[first] = _Conversation(classes, *bodies)
             self._recent_bytes += growth
         return field
@@ -126,7 +120,7 @@ def _dump_plain(serde: SerializerProtocol, message: Any, fingerprint: _Fingerpri
         return None
     _, data = serde.dumps_typed(message)
     # A node may be editing it, while this save runs in the background.
-    return data if plain(_fields(message)) == fingerprint[1] else None
+    return data if _plain_fields(message) == fingerprint[1] else None
 
 
 @cache
@@ -135,12 +129,9 @@ def _is_stock_message(cls: type) -> bool:
     return issubclass(cls, BaseMessage) and cls.__module__.startswith("langchain_core.messages.")
 
 
-def plain(fields: Any) -> bytes | None:
-    try:
-        return ormsgpack.packb(fields, option=_PLAIN_ONLY)
-    except ormsgpack.MsgpackEncodeError:
-        return None
+def _plain_fields(message: Any) -> bytes | None:
+    return plain([*_fields(message)])
 
 
 def _fingerprints(messages: list[Any]) -> list[_Fingerprint]:
-    return list(zip(map(type, messages), map(plain, map(_fields, messages)), strict=True))
+    return list(zip(map(type, messages), map(_plain_fields, messages), strict=True))

@@ -23,7 +23,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from .. import InvalidInput, NotFound, Store, Unserializable, open
-from .._adapter import FINISHED, Draft, Location, Runs, Serialized, Terms
+from .._adapter import FINISHED, Deleted, Draft, Location, Runs, Serialized, Terms
 from . import _records, _removal
 from ._dumping import Dumper
 from ._families import Families
@@ -67,10 +67,10 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        with self._tasks.arrivals.saving(checkpoint["id"]):
+        with suppress(Deleted), self._tasks.arrivals.saving(checkpoint["id"]):
             name, draft, terms = self._checkpoint(config, checkpoint, metadata)
-            with self._families.saving(name, config, draft) as save:
-                save.done(self._runs.commit(name, [draft], terms._replace(family=save.family)))
+            with self._families.refusable(name, draft):
+                self._families.saved(name, draft, self._runs.commit(name, [draft], terms))
         return config_of(*_address(config), checkpoint["id"])
 
     def put_writes(
@@ -81,12 +81,12 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         if writes:
-            name, draft = self._writes(config, writes, task_id, task_path)
+            name, draft, terms = self._writes(config, writes, task_id, task_path)
             # The next checkpoint comes on another thread, and can share the flush. With delta
             # channels, LangGraph holds it back until this returns.
             linger = 0 if self._has_deltas else _LINGER_SECONDS
-            with self._families.saving(name, config, draft) as save:
-                self._runs.commit(name, [draft], Terms(save.family), linger=linger)
+            with suppress(Deleted), self._families.refusable(name, draft):
+                self._runs.commit(name, [draft], terms, linger=linger)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id, lane = _address(config)
@@ -156,11 +156,10 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         saved = config_of(*_address(config), checkpoint["id"])
-        with self._tasks.arrivals.saving(checkpoint["id"]):
+        with suppress(Deleted), self._tasks.arrivals.saving(checkpoint["id"]):
             name, draft, terms = self._checkpoint(config, checkpoint, metadata)
-            with self._families.saving(name, config, draft) as save:
-                terms = terms._replace(family=save.family)
-                save.done(await self._runs.acommit(name, [draft], terms))
+            with self._families.refusable(name, draft):
+                self._families.saved(name, draft, await self._runs.acommit(name, [draft], terms))
         return saved
 
     async def aput_writes(
@@ -171,9 +170,9 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         if writes:
-            name, draft = self._writes(config, writes, task_id, task_path)
-            with self._families.saving(name, config, draft) as save:
-                await self._runs.acommit(name, [draft], Terms(save.family))
+            name, draft, terms = self._writes(config, writes, task_id, task_path)
+            with suppress(Deleted), self._families.refusable(name, draft):
+                await self._runs.acommit(name, [draft], terms)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await asyncio.to_thread(self.get_tuple, config)
@@ -244,15 +243,18 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         fields, note = _records.checkpoint_record(lane, parent, checkpoint, metadata, dump)
         if config["configurable"].get("__pregel_durability", "async") == "async":
             self._last.add(name, checkpoint, fields)
-        terms = Terms(status="")
-        if _records.is_final(lane, checkpoint):
-            status = FINISHED if _records.has_finished(checkpoint, metadata) else ""
-            terms = Terms(status=status, shared_text=_records.SYSTEM_PROMPT)
-        return name, _records.draft(self._runs, name, fields, note), terms
+        draft = _records.draft(self._runs, name, fields, note)
+        is_final = _records.is_final(lane, checkpoint)
+        terms = Terms(
+            self._families.expected(name, config, draft),
+            FINISHED if is_final and _records.has_finished(checkpoint, metadata) else "",
+            _records.SYSTEM_PROMPT if is_final else None,
+        )
+        return name, draft, terms
 
     def _writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
-    ) -> tuple[str, Draft]:
+    ) -> tuple[str, Draft, Terms]:
         thread_id, lane = _address(config)
         dumped = [
             (
@@ -265,7 +267,8 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         key = config["configurable"]["checkpoint_id"]
         record = _records.writes_record(lane, key, task_id, path, dumped)
         name = thread_name(thread_id)
-        return name, _records.draft(self._runs, name, *record)
+        draft = _records.draft(self._runs, name, *record)
+        return name, draft, Terms(self._families.expected(name, config, draft))
 
 
 def _address(config: RunnableConfig) -> tuple[Any, str]:

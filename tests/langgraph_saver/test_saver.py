@@ -156,6 +156,15 @@ def test_the_message_cache_always_gives_the_bytes_of_a_whole_dump(monkeypatch, c
         assert sum(map(len, [*cache._recent.values(), *cache._older.values()])) < 2 * limit
 
 
+def test_each_message_is_dumped_once(saver, monkeypatch):
+    dumped, model_dump = [], AIMessage.model_dump
+    monkeypatch.setattr(AIMessage, "model_dump", lambda m: dumped.append(m.id) or model_dump(m))
+    messages = [AIMessage("a", id=str(number)) for number in range(8)]
+    for count in range(9):
+        put(saver, str(count), messages=messages[:count])
+    assert dumped == [message.id for message in messages]
+
+
 def test_the_message_cache_leaves_subclasses_to_the_serializer(saver):
     message = Counting("")
     Counting._numbers = iter(range(10))

@@ -26,6 +26,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Interrupt, Overwrite, Send, interrupt
 
 import casstore
+import casstore.langchain  # which registers `Send`
 from casstore import Contract, Secret
 from casstore.langgraph import CasstoreSaver
 from casstore.testing import assert_contract
@@ -62,6 +63,15 @@ class Parcel:
     item: Any
 
 
+@dataclasses.dataclass
+class Account:
+    name: str
+    lock: Any = dataclasses.field(default_factory=threading.Lock, repr=False)
+
+
+casstore.register(Account, lambda account: account.name, Account)
+
+
 class Token(pydantic.SecretStr):
     pass
 
@@ -83,6 +93,7 @@ CHANGED = [
     {Color.RED: 1, uuid.UUID(int=1): 2, datetime.date(2026, 1, 1): 3, "\udc00": 4},
     *(fractions.Fraction(1, 3), KeyError("k", (1,)), Parcel((1,)), pandas.Timestamp(1, tz="UTC")),
     *(numpy.array(["2026-01-01"], "datetime64[D]"), pandas.DataFrame({"a": [1, 2]})),
+    Account("ada"),
 ]
 PLACES = {
     "bare": lambda value: value,
