@@ -78,8 +78,7 @@ class _ExactEncoder(Encoder):
         cls: type = type(value)
         if cls is Tagged:
             return self._with_own_keys(value) if value.tag == Tag.MAP else value
-        # The contract finds LangGraph's own classes by their stock form, so they always get it.
-        is_custom = is_registered(cls) and not cls.__module__.startswith("langgraph.")
+        is_custom = is_registered(cls) and not _is_known_to_contracts(cls)
         if not is_custom and (form := _form_of(cls)) and (node := form(value)):
             return node
         try:
@@ -112,6 +111,11 @@ class _ExactEncoder(Encoder):
             if isinstance(value, BaseException):  # one of its arguments cannot be stored
                 return self.pack(repr(value))
             raise
+
+
+def _is_known_to_contracts(cls: type) -> bool:
+    """A contract finds LangGraph's own classes, and secrets, only in the serializer's form."""
+    return cls.__module__.startswith("langgraph.") or hasattr(cls, "get_secret_value")
 
 
 @lru_cache(maxsize=1024)

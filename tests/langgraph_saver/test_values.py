@@ -76,6 +76,8 @@ class Token(pydantic.SecretStr):
     pass
 
 
+casstore.register(Token, Token.get_secret_value, Token)  # which must not keep it from being sealed
+
 UNCHANGED = [
     *(None, "text", 2**64 - 1, -0.0, b"raw", uuid.UUID(int=1), Decimal("1.10"), Color.RED, PARIS),
     *(datetime.date(2026, 1, 1), datetime.time(1, 2), datetime.timedelta(1), datetime.UTC),
