@@ -43,6 +43,7 @@ class RunInfo:
     logical_bytes: int
     updated: datetime | None
     # "running", "finished", "failed", "waiting", "in doubt" or "damaged"; None if never recorded.
+    # A thread may also be "unfinished", and a memory "deleted" or, for one, "ttl 90m".
     status: str | None
     adapter: str | None
     waiting_for: tuple[str, ...] = ()  # the names of its unanswered questions

@@ -22,6 +22,7 @@ from .._recorder.context import Scope, Task, count_use, scope_for, task_finders
 from .._recorder.doubts import check_no_doubt, unhandled
 from .._recorder.driving import Driver
 from .._recorder.entries import TOOL
+from .._recorder.fingerprints import fingerprint
 from .._recorder.running import record
 from .._recorder.spec import Spec
 from .._recorder.task_session import TaskSession
@@ -36,6 +37,7 @@ from .._values.models import model_class
 from .._values.naming import Refusal, class_name, find_class, name_of
 from .._values.tree import Encoded, Tagged, Unpacker, Unseal, expect, path_text
 from .calls import AgentCall, agent_run_id, applied_effect, arecord_call, effect_names, record_call
+from .memories import Memories, MemoryWrite, StoredMemory
 from .runs import Deleted, Runs, Terms
 from .tasks import TaskSessions, is_in_store
 
@@ -57,6 +59,8 @@ __all__ = [
     "Item",
     "Location",
     "Manifest",
+    "Memories",
+    "MemoryWrite",
     "MigrationReport",
     "Note",
     "Noted",
@@ -68,6 +72,7 @@ __all__ = [
     "SequentialLoader",
     "Serialized",
     "Spec",
+    "StoredMemory",
     "Tag",
     "Tagged",
     "Task",
@@ -95,6 +100,7 @@ __all__ = [
     "encode_in_memory",
     "expect",
     "find_class",
+    "fingerprint",
     "is_in_store",
     "is_plain_class",
     "is_registered",

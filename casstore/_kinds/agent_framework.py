@@ -14,11 +14,12 @@ A field's name is a section and the keys below it, joined by dots:
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from .._format import heads
 from .._log.notes import Note
+from .._log.segment import Item
 from .._secrets.patterns import ANY_KEY, Cursor, Part, Rule
 from .checkpoints import Checkpoints
 from .kind import Place
@@ -48,6 +49,12 @@ def field_name(*parts: str) -> str:
 
 def field_parts(name: str) -> list[str]:
     return [_ESCAPED.sub(r"\1", part) for part in _PART.findall(name + ".")]
+
+
+def has_open_request(items: Iterable[Item]) -> bool:
+    """Whether any execution's last checkpoint waits for a person."""
+    last = {item.note.get("lane"): item for item in items if item.is_step}
+    return any(name.startswith(f"{REQUESTS}.") for step in last.values() for name in step.names)
 
 
 class AgentFramework(Checkpoints):

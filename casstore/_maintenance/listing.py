@@ -7,8 +7,10 @@ from .._engine import Engine
 from .._errors import Corrupt, NotFound
 from .._format import heads
 from .._format.heads import Head, decode_head, name_in_key
+from .._kinds.agent_framework import has_open_request
 from .._kinds.langgraph.standing import UNFINISHED, Standing, is_known_finished, read_standing
 from .._log.head_updates import is_held
+from .._log.rewrite import list_items
 from .._log.view import stored_heads
 from .._reports import RunInfo, Stats, moment
 
@@ -77,7 +79,9 @@ def is_unsettled(engine: Engine, head: Head) -> bool:
 
 
 def may_be_paused(engine: Engine, key: bytes, head: Head) -> bool:
-    """Whether it is a thread that asks something. `interrupt_before` leaves only unrun tasks."""
+    """Whether a framework's run asks something. `interrupt_before` leaves only unrun tasks."""
+    if head.kind == heads.AGENT_FRAMEWORK:
+        return has_open_request(list_items(engine.log.view(key))[1])
     if head.kind != heads.LANGGRAPH:
         return False
     standing = read_standing(engine.log.view(key))

@@ -39,16 +39,25 @@ class TaskSession(Session):
         super().__init__(engine, name, Mode())
         self.marks, self.effect_locks, self.is_open = marks, locks, True
         self._kind, self.is_one_conversation = kind, kind.name == LANGGRAPH
+        self.family: bytes | None = None  # that the run must have, if it is known to have existed
+        self._deleted = f"run {name!r} was deleted while one of its tasks ran"
         self._preparing = threading.Lock()
         self._is_prepared = False
         self._last_ticket = 0
 
     async def prepare(self, call: Call, driver: Driver) -> None:
         needs_own = call.spec.is_agent_call and call.spec.business_id is not None
+        if self.family and not self._is_prepared:
+            await driver.store(self._check_not_deleted)
         if call.task and (needs_own or not self._is_prepared):
             await call.task.wait_for_checkpoints(driver, own=needs_own)
         if not self._is_prepared:
             await driver.store(self._prepare)
+
+    def _check_not_deleted(self) -> None:
+        head = self.engine.log.view(self.key).find_head()
+        if head is None or head.family != self.family:
+            raise NotFound(self._deleted)
 
     def _prepare(self) -> None:
         with self._preparing:
@@ -56,13 +65,13 @@ class TaskSession(Session):
                 return
             log = self.engine.log
             view = log.view(self.key)
-            if view.find_head() is None:  # its first checkpoint may be on its way
+            if not (self.family or view.find_head()):  # its first checkpoint may be on its way
                 log.append(Write(self.key, new=Head(self.name, self._kind.name)))
             positions = view.consistently(self._pending_positions, view)
             self.head = view.head
             check_contract(self.guard.contract._encoded, self.head)
-            deleted = f"run {self.name!r} was deleted while one of its tasks ran"
-            self._is_holder = Expect({"family": self.head.family}, NotFound, deleted)
+            family = {"family": self.family or self.head.family}
+            self._is_holder = Expect(family, NotFound, self._deleted)
             self._read_log(view)
             self.pending.resume(ranges_of(positions))
             self._is_prepared = True

@@ -15,6 +15,7 @@ from langchain_core.runnables.config import RunnableConfig, var_child_runnable_c
 from .. import InvalidInput, NotFound, StorageError
 from .._adapter import Driver, Runs, Task, TaskSessions, count_use, task_finders
 from ._arrivals import Arrivals
+from ._families import Families
 from ._records import thread_name
 
 # LangGraph numbers a task's interrupts, subgraphs and functional tasks in the order of their use.
@@ -30,8 +31,8 @@ _lock = threading.Lock()
 class GraphTasks:
     """What the tasks of one saver share."""
 
-    def __init__(self, runs: Runs) -> None:
-        self.runs = runs
+    def __init__(self, runs: Runs, families: Families) -> None:
+        self.runs, self.families = runs, families
         self.sessions = TaskSessions(runs)
         self.arrivals = Arrivals()
 
@@ -63,6 +64,7 @@ class GraphTask(Task):
             marks["checkpoint"] = self._checkpoints[self._lane]
             marks |= {"root": self._checkpoints[""]} if self._lane else {}
             self.session = shared.sessions.begin(thread_name(settings["thread_id"]), marks)
+            self.session.family = shared.families.of(self.session.name, self._checkpoints[""])
         for name in _COUNTERS:
             counter = _Counter(self, name, getattr(self._scratchpad, name))
             object.__setattr__(self._scratchpad, name, counter)

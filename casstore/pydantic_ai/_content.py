@@ -9,8 +9,7 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from .. import Unserializable
-from .._adapter import encode_in_memory
-from .._recorder.fingerprints import fingerprint
+from .._adapter import encode_in_memory, fingerprint
 
 # Listing the fields that count keeps a log valid when Pydantic AI adds others.
 _PART_FIELDS = (

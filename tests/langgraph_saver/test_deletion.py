@@ -128,3 +128,25 @@ def test_checkpoints_can_be_put_back_on_purpose(saver, order):
         for task, *_ in found.pending_writes[:1]:
             saver.put_writes(config, [write[1:] for write in found.pending_writes], task)
     assert list(saver.list(thread())) == kept
+
+
+@pytest.mark.parametrize("kind", [casstore.tool, casstore.effect(id=lambda: "1")])
+def test_a_call_in_a_deleted_thread_neither_runs_nor_brings_it_back(store, saver, kind):
+    ran, erasing = [], True
+
+    @kind
+    def act():
+        ran.append(1)
+
+    def node(state):
+        if erasing:
+            store.delete("t")
+        act()
+
+    graph = one_node(saver, node, Log)
+    with pytest.raises(casstore.NotFound, match="was deleted"):
+        graph.invoke({"log": []}, thread(), durability="sync")
+    assert (ran, list(store.runs())) == ([], [])
+    erasing = False
+    graph.invoke({"log": []}, thread())
+    assert ran == [1]

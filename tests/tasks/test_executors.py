@@ -9,11 +9,14 @@ from agent_framework import (
     BaseChatClient,
     ChatResponse,
     Content,
+    Executor,
     FunctionInvocationLayer,
     Message,
     WorkflowBuilder,
     WorkflowContext,
     executor,
+    handler,
+    response_handler,
 )
 
 import casstore
@@ -101,6 +104,27 @@ def test_gc_keeps_the_calls_of_an_unfinished_superstep(store, rolling):
     assert [call.result for call in store.run("t").calls()] == [2]
     assert asyncio.run(start_or_resume(storage, build(), [])) == [[1, 2]]
     assert store.verify().ok
+
+
+def test_gc_spares_a_workflow_until_its_request_is_answered(store):
+    class Asking(Executor):
+        @handler
+        async def ask(self, text: str, ctx: WorkflowContext) -> None:
+            await ctx.request_info(text, bool, request_id="r")
+
+        @response_handler
+        async def go_on(self, text: str, answer: bool, ctx: WorkflowContext) -> None:
+            pass
+
+    async def main():
+        storage = CasstoreCheckpointStorage(store)
+        flow = WorkflowBuilder(name="t", start_executor=Asking("a"), checkpoint_storage=storage)
+        await (workflow := flow.build()).run("ok?")
+        assert store.gc(idle=0).dropped_runs == []
+        await workflow.run(responses={"r": True})
+        assert store.gc(idle=0).dropped_runs == ["t"]
+
+    asyncio.run(main())
 
 
 def test_a_stream_may_be_read_from_many_tasks(store, rolling):

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from langgraph.store.base import ListNamespacesOp, SearchOp
 
-from ..._adapter.memories import Memories, StoredMemory
+from ..._adapter import Memories, StoredMemory
 from .filters import WILDCARD, fits, passes
 
 T = TypeVar("T")

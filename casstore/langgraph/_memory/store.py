@@ -19,8 +19,7 @@ from langgraph.store.base import (
 )
 
 from ... import Store, open
-from ..._adapter import Location
-from ..._adapter.memories import Memories, MemoryWrite, StoredMemory
+from ..._adapter import Location, Memories, MemoryWrite, StoredMemory
 from .checks import check_op, check_ttl_config, no_vector_search
 from .reads import list_namespaces, search
 
