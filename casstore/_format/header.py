@@ -18,8 +18,17 @@ NEWER_VALUES = "values-2"  # the tags that are not in FORMAT_1_TAGS
 NEWER_CALLS = "calls-2"  # logged streams, awaitables and keys
 QUESTIONS, FORGOTTEN_CALLS = "questions", "forgotten-calls"
 TASK_CALLS = "task-calls"  # calls that are logged among a framework's checkpoints
+FOLDERS = "folders"
 MEMORIES = "memories"
-_KNOWN_FEATURES = {NEWER_VALUES, NEWER_CALLS, QUESTIONS, FORGOTTEN_CALLS, TASK_CALLS, MEMORIES}
+_KNOWN_FEATURES = {
+    NEWER_VALUES,
+    NEWER_CALLS,
+    QUESTIONS,
+    FORGOTTEN_CALLS,
+    TASK_CALLS,
+    FOLDERS,
+    MEMORIES,
+}
 
 
 def encode_header(features: Iterable[str] = ()) -> bytes:
