@@ -41,6 +41,12 @@ def with_features(data: bytes, features: Iterable[str]) -> bytes:
     return frame(header | {"read": sorted({*header["read"], *features})}, HEADER_KEY)
 
 
+def has_feature(data: bytes, feature: str) -> bool:
+    header = unframe(data, HEADER_KEY, "the store's header")
+    with parsing("the store's header"):
+        return feature in header["read"]
+
+
 def check_header(data: bytes, access: Access) -> None:
     """Refuse a kind of access that needs something that this release does not know."""
     header = unframe(data, HEADER_KEY, "the store's header")

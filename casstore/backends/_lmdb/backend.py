@@ -12,7 +12,7 @@ from blake3 import blake3
 from ..._errors import StorageError
 from ..._format.rows import Row
 from .._protocol import Change, Usage
-from . import tables
+from . import packing, tables
 from .directory import Directory, open_directory
 from .failures import translate
 from .inspection import structural_problems
@@ -71,7 +71,7 @@ class LmdbBackend:
 
     def chunks(self, ids: Sequence[bytes]) -> dict[bytes, bytes]:
         directory = self._directory
-        found = directory.read(lambda txn: tables.find_chunks(txn, ids))
+        found = directory.read(lambda txn: packing.find(txn, ids))
         directory.file.touched(sum(map(len, found.values())))
         return found
 
@@ -122,7 +122,7 @@ class LmdbBackend:
         directory = self._directory
         chunks = stored = 0
         for batch in batches(directory.read, directory.file, b""):
-            chunks += sum(key.startswith(tables.CHUNKS) for key, _ in batch)
+            chunks += sum(key.startswith((packing.CHUNKS, packing.POINTERS)) for key, _ in batch)
             stored += sum(len(value) for _, value in batch)
         return Usage(chunks, stored)
 

@@ -23,6 +23,11 @@ def in_parts(key: bytes, value: bytes, uncut: int) -> Items:
     return [(key, value[:first]), *further]
 
 
+def filling_pages(count: int) -> int:
+    """The size of a value that takes `count` pages of its own and fills them."""
+    return count * _PAGE_BYTES - _PAGE_HEADER_BYTES
+
+
 def has_long_remainder(value: bytes) -> bool:
     return (len(value) + _PAGE_HEADER_BYTES) % _PAGE_BYTES > 2 * _PART_BYTES
 
@@ -54,4 +59,4 @@ class Leaves:
 
 def _in_whole_pages(value: bytes) -> int:
     pages = (len(value) + _PAGE_HEADER_BYTES) // _PAGE_BYTES
-    return max(0, pages * _PAGE_BYTES - _PAGE_HEADER_BYTES)
+    return max(0, filling_pages(pages))

@@ -11,14 +11,16 @@ from functools import partial
 from itertools import chain, islice
 
 from ..._errors import Corrupt, DiskFull
-from . import forking, tables
+from . import forking, packing, tables
 from .directory import SCRATCH_FILE, Directory, flush
 from .mapping import MAPPED_BYTES_A_KEY, MappedFile, Transaction, scratch_file
+from .packing import CHUNKS, POINTERS
 from .pages import Items, Leaves
-from .tables import CHUNKS, HEADS, ROWS, RUN_NUMBER_BYTES, STAMP, SUMMARIES
+from .tables import HEADS, ROWS, RUN_NUMBER_BYTES, STAMP, SUMMARIES
 
 _BATCH_BYTES = 2 << 20  # a writer waits for one batch at most
 _BATCH_ITEMS = 500
+_BATCH_CHUNKS = 32
 _FLUSH_BYTES = 16 << 20  # one big flush at the end would stall the writers' own
 _OPEN_CATCH_UPS = 4
 _SMALL_CATCH_UP_BYTES = 1 << 20
@@ -74,14 +76,43 @@ class Rebuild:
             return
         chunks = (item for batch in self._old(CHUNKS) for item in batch)
         needed = row_bytes + sum(len(value) for key, value in chunks if key[1:] in live)
+        pointers = chain.from_iterable(self._old(POINTERS))
+        needed += sum(packing.packed_size(value) for key, value in pointers if key[1:] in live)
         if needed > free:
             raise DiskFull(f"only {free:,} bytes are free for a copy of {needed:,} live bytes")
 
     def _copy_chunks(self, live: set[bytes], tighten: Callable[[bytes, bytes], bytes]) -> None:
-        for key, value in chain.from_iterable(self._old(CHUNKS)):
-            if key[1:] in live:
-                self._append(key, tighten(key[1:], value))
-            (self._copied if key[1:] in live else self._skipped).add(key[1:])
+        may_pack = self._read(tables.may_pack)
+        small: dict[bytes, bytes] = {}  # with their pointers, whose order is the one they came in
+        for key, value in chain.from_iterable(chain(self._old(CHUNKS), self._old(POINTERS))):
+            address = key[1:]
+            if address not in live:
+                self._skipped.add(address)
+            elif key.startswith(POINTERS):
+                small[address] = value
+            elif may_pack and packing.is_small(value):
+                small[address] = b""
+            else:
+                self._append(key, tighten(address, value))
+                self._copied.add(address)
+        self._pack(sorted(small, key=small.__getitem__), tighten)
+
+    def _pack(self, addresses: list[bytes], tighten: Callable[[bytes, bytes], bytes]) -> None:
+        packer = packing.Packer()
+        pointers = []
+        for batch in self._old_chunks(addresses):
+            for address, stored in batch.items():
+                data = tighten(address, stored)
+                if packing.is_small(data):
+                    pointers.append((POINTERS + address, packer.add(data)))
+                else:  # its key sorts before the blocks, so it cannot be appended
+                    self._write_appended()
+                    self._put([(CHUNKS + address, data)])
+                for block in packer.full_blocks():
+                    self._append(*block)
+        for item in chain(packer.short_block(), sorted(pointers)):
+            self._append(*item)
+        self._copied.update(addresses)
 
     def _copy_runs(self) -> None:
         runs: set[bytes] = set()
@@ -94,7 +125,7 @@ class Rebuild:
         for key, value in chain(summaries, rows):
             if key[1 : 1 + RUN_NUMBER_BYTES] in runs:
                 self._append(key, value)
-        self._put(self._to_append, append=True)
+        self._write_appended()
 
     def _catch_up(self) -> int:
         """Bring the copy up to date, and return how many heads it has."""
@@ -110,19 +141,23 @@ class Rebuild:
                 for prefix in (SUMMARIES + run, ROWS + run):
                     rows = _aligned(self._old(prefix), self._new(prefix))
                     self._put([(key, old) for key, old, new in rows if old != new])
-        missing = iter(sorted(self._wanted - self._copied))
+        missing = sorted(self._wanted - self._copied)
         self._wanted.clear()
-        while batch := list(islice(missing, 32)):
-            self._put(self._read(partial(self._get_chunks, batch)))
-            self._copied.update(batch)
+        for batch in self._old_chunks(missing):
+            self._written += sum(map(len, batch.values()))
+            self._write(partial(tables.put_chunks, chunks=batch))
+        self._copied.update(missing)
         return heads
 
-    def _get_chunks(self, addresses: list[bytes], txn: Transaction) -> Items:
-        found = tables.find_chunks(txn, addresses)
-        if len(found) != len(addresses):
-            raise Corrupt("a chunk that a run needs is missing")
-        self._directory.file.touched(sum(map(len, found.values())))
-        return [(CHUNKS + address, data) for address, data in found.items()]
+    def _old_chunks(self, addresses: list[bytes]) -> Iterator[dict[bytes, bytes]]:
+        for start in range(0, len(addresses), _BATCH_CHUNKS):
+            batch = addresses[start : start + _BATCH_CHUNKS]
+            found = self._read(partial(packing.find, ids=batch))
+            if len(found) != len(batch):
+                raise Corrupt("a chunk that a run needs is missing")
+            size = sum(map(len, found.values()))
+            self._directory.file.touched(size + len(found) * MAPPED_BYTES_A_KEY)
+            yield found
 
     def _swap(self, old_fd: int) -> None:
         """One use of the lock, so that not even a signal handler commits before the rename."""
@@ -149,8 +184,11 @@ class Rebuild:
         self._to_append += self._leaves.add(key, value, uncut)
         self._bytes_to_append += len(key) + len(value)
         if self._bytes_to_append > _BATCH_BYTES:
-            self._put(self._to_append, append=True)
-            self._to_append, self._bytes_to_append = [], 0
+            self._write_appended()
+
+    def _write_appended(self) -> None:
+        self._put(self._to_append, append=True)
+        self._to_append, self._bytes_to_append = [], 0
 
     def _put(self, items: Iterable[tuple[bytes, bytes | None]], *, append: bool = False) -> None:
         def write(txn: Transaction) -> None:
@@ -164,7 +202,10 @@ class Rebuild:
                     self._wanted.update(tables.chunks_named(key, value))
                 self._written += len(value)
 
-        self._scratch.transact(write, write=True)
+        self._write(write)
+
+    def _write(self, work: Callable[[Transaction], None]) -> None:
+        self._scratch.transact(work, write=True)
         if self._written - self._flushed > _FLUSH_BYTES:
             self._scratch.close()
             flush(self._scratch.path)

@@ -11,12 +11,14 @@ from zlib import crc32
 
 from ..._errors import Corrupt, StorageError
 from ..._format.chunks import ID_BYTES
+from ..._format.header import FOLDERS, HEADER_KEY, has_feature
 from ..._format.rows import Row
 from .._protocol import Change, Conflict
-from . import pages
+from . import packing, pages
 from .mapping import Transaction
+from .packing import CHUNKS
 
-CHUNKS, HEADS, STAMP, SUMMARIES, ROWS = b"c", b"h", b"i", b"s", b"w"
+HEADS, STAMP, SUMMARIES, ROWS = b"h", b"i", b"s", b"w"
 RUN_NUMBER_BYTES = 5
 
 _STAMP = struct.Struct(">8sQQQ")
@@ -68,9 +70,15 @@ def scan(txn: Transaction, prefix: bytes, start: bytes = b"") -> Iterator[tuple[
             yield key, value
 
 
-def find_chunks(txn: Transaction, ids: Iterable[bytes]) -> dict[bytes, bytes]:
-    """`get` releases the GIL once for a key, and `getmulti` three times."""
-    return {address: data for address in ids if (data := txn.get(CHUNKS + address)) is not None}
+def may_pack(txn: Transaction, changes: Iterable[Change] = ()) -> bool:
+    """Whether the header, after `changes`, keeps out the releases that know no packed chunks."""
+    key = HEADS + HEADER_KEY
+    stored = decode_head_entry(key, txn.get(key, b"")).head
+    header = next((change.head for change in changes if change.key == HEADER_KEY), stored)
+    try:
+        return bool(header and has_feature(header, FOLDERS))
+    except Corrupt:  # the layers above report it
+        return False
 
 
 def decode_head_entry(key: bytes, value: bytes) -> HeadEntry:
@@ -97,8 +105,7 @@ def _check_really_absent(txn: Transaction, key: bytes) -> None:
     sound = cursor.set_range(key) and (cursor.key() == STAMP or _has_sound_key(*cursor.item()))
     if sound and cursor.prev():
         before = cursor.key()
-        is_chunk = before.startswith(CHUNKS) and len(before) == 1 + ID_BYTES
-        sound = before < key and (is_chunk or _has_sound_key(*cursor.item()))
+        sound = before < key and (packing.is_chunk_key(before) or _has_sound_key(*cursor.item()))
     if not sound:
         raise Corrupt("the list of runs is damaged; copy the readable runs to a new store")
 
@@ -159,11 +166,8 @@ def _join_row(row: Row) -> bytes:
 
 def apply(txn: Transaction, changes: Iterable[Change], chunks: Mapping[bytes, bytes]) -> None:
     _, next_run, heads = read_stamp(txn)
-    for address, data in chunks.items():
-        key = CHUNKS + address
-        # Each call releases the GIL, so a new chunk takes only one.
-        if not txn.put(key, data, overwrite=False) and txn.get(key) != data:
-            txn.put(key, data)
+    if chunks:
+        put_chunks(txn, chunks, changes)
     for change in changes:
         entry = find_head(txn, change.key)
         if change.expected != (entry and entry.head):
@@ -187,11 +191,16 @@ def apply(txn: Transaction, changes: Iterable[Change], chunks: Mapping[bytes, by
     write_stamp(txn, next_run, heads)
 
 
+def put_chunks(
+    txn: Transaction, chunks: Mapping[bytes, bytes], changes: Iterable[Change] = ()
+) -> None:
+    put = packing.put_packed if may_pack(txn, changes) else packing.put_whole
+    put(txn, chunks)
+
+
 def _check_stored(txn: Transaction, addresses: list[bytes]) -> None:
-    if addresses:
-        cursor = txn.cursor()
-        if not all(cursor.set_key(CHUNKS + address) for address in addresses):
-            raise Conflict("a chunk was swept during the commit")
+    if addresses and not packing.are_stored(txn, addresses):
+        raise Conflict("a chunk was swept during the commit")
 
 
 def _put_row(txn: Transaction, run: bytes, row: Row, *, replaces: bool) -> None:
