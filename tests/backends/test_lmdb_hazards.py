@@ -195,7 +195,8 @@ def test_a_process_killed_in_a_transaction_blocks_nobody_and_pins_nothing(store,
         import pathlib, sys, time
         from casstore.backends._lmdb import LmdbBackend
         directory = LmdbBackend(pathlib.Path(sys.argv[1]))._directory
-        directory.{use}(lambda txn: (print("inside", flush=True), time.sleep(60)))
+        wait = lambda txn: (print("inside", flush=True), time.sleep(60))
+        directory.locked(directory.{use}_under_lock, wait, shared={use == "read"})
     """
     with python(stuck, path) as child:
         assert child.stdout.readline() == "inside\n"

@@ -2,6 +2,8 @@
 
 import itertools
 import random
+import resource
+import sys
 from contextlib import closing, suppress
 
 import pytest
@@ -11,6 +13,7 @@ from casstore._format.header import FOLDERS, HEADER_KEY, MEMORIES, encode_header
 from casstore.backends import Change, Row
 from casstore.backends._lmdb import LmdbBackend, rebuild, tables
 from casstore.backends._lmdb.packing import BLOCKS, CHUNKS, POINTERS
+from tests.log.processes import in_child
 
 BLOCK, LARGE = 16_368, 1 << 16
 
@@ -63,7 +66,7 @@ def overwrite(backend, key, value):
         txn.delete(key) if value is None else txn.put(key, value)
         tables.apply(txn, (), {})
 
-    backend._directory.write(write)
+    backend._directory.locked(backend._directory.write_under_lock, write)
 
 
 def test_many_small_chunks_waste_little(backend):
@@ -231,3 +234,19 @@ def test_verify_and_gc_find_a_damaged_block(backend):
         assert not store.verify().ok
         with pytest.raises(casstore.Corrupt):
             store.gc()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has another unit elsewhere")
+def test_a_row_that_names_many_chunks_keeps_few_of_them_in_memory(backend, path):
+    ids = []
+    for seed in range(20):
+        backend.commit((), chunks := of_sizes([LARGE] * 128, seed))
+        ids += chunks
+
+    def child():
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        name(backend, ids)
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 120 << 10  # KiB
+
+    in_child(child)
+    (path / "data.mdb").unlink()  # pytest keeps its folders

@@ -1,8 +1,9 @@
 """The `Backend` protocol on an LMDB directory."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from blake3 import blake3
 
 from ..._errors import StorageError
 from ..._format.rows import Row
-from .._protocol import Change, Usage
+from .._protocol import Change, Conflict, Usage
 from . import packing, tables
 from .directory import Directory, open_directory
 from .failures import translate
@@ -22,6 +23,8 @@ from .rebuild import Rebuild, batches
 
 _SWEEP_LOCK = b"sweep"  # no run has this key
 _SWEEP_POLL_SECONDS = 0.05
+_CHECKED_AT_ONCE = 1024
+_MAPPED_BYTES_A_CHUNK = 16 << 10
 
 
 class LmdbBackend:
@@ -77,7 +80,14 @@ class LmdbBackend:
 
     def commit(self, changes: Iterable[Change], chunks: Mapping[bytes, bytes]) -> None:
         directory = self._directory
-        directory.write(lambda txn: tables.apply(txn, changes, chunks))
+
+        def check_and_write() -> None:
+            directory.check_writable()
+            named = (each for change in changes for row in change.rows for each in row.chunks)
+            _check_stored(directory, (address for address in named if address not in chunks))
+            directory.write_under_lock(lambda txn: tables.apply(txn, changes, chunks))
+
+        directory.locked(check_and_write)
         if chunks:
             directory.file.touched(sum(map(len, chunks.values())))
 
@@ -137,3 +147,11 @@ class LmdbBackend:
 
     def _lock_path(self, key: bytes) -> Path:
         return self._directory.path / f"{blake3(key).hexdigest(16)}.lock"
+
+
+def _check_stored(directory: Directory, ids: Iterator[bytes]) -> None:
+    """Looking a chunk up maps its pages, which are unmapped only between transactions."""
+    while batch := list(islice(ids, _CHECKED_AT_ONCE)):
+        if not directory.read_under_lock(partial(packing.are_stored, ids=batch)):
+            raise Conflict("a chunk was swept during the commit")
+        directory.file.touched(len(batch) * _MAPPED_BYTES_A_CHUNK)

@@ -103,10 +103,7 @@ class Directory:
         self._follow_data_file()
         return self.file.transact(work)
 
-    def write(self, work: Callable[[Transaction], None]) -> None:
-        self.locked(self._write_under_lock, work)
-
-    def _write_under_lock(self, work: Callable[[Transaction], None]) -> None:
+    def write_under_lock(self, work: Callable[[Transaction], None]) -> None:
         self.check_writable()
         self._follow_data_file()
         if not self._name_is_flushed:  # whoever renamed the file may have died before flushing

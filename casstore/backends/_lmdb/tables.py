@@ -165,6 +165,7 @@ def _join_row(row: Row) -> bytes:
 
 
 def apply(txn: Transaction, changes: Iterable[Change], chunks: Mapping[bytes, bytes]) -> None:
+    """The caller has checked, under the same lock, that the rows' other chunks are stored."""
     _, next_run, heads = read_stamp(txn)
     if chunks:
         put_chunks(txn, chunks, changes)
@@ -186,7 +187,6 @@ def apply(txn: Transaction, changes: Iterable[Change], chunks: Mapping[bytes, by
         place = run + change.bookmark.to_bytes(8)
         txn.put(key, _checksum(key) + _checksum(place) + place + change.head)
         for row in change.rows:
-            _check_stored(txn, [address for address in row.chunks if address not in chunks])
             _put_row(txn, run, row, replaces=cut is not None)
     write_stamp(txn, next_run, heads)
 
@@ -196,11 +196,6 @@ def put_chunks(
 ) -> None:
     put = packing.put_packed if may_pack(txn, changes) else packing.put_whole
     put(txn, chunks)
-
-
-def _check_stored(txn: Transaction, addresses: list[bytes]) -> None:
-    if addresses and not packing.are_stored(txn, addresses):
-        raise Conflict("a chunk was swept during the commit")
 
 
 def _put_row(txn: Transaction, run: bytes, row: Row, *, replaces: bool) -> None:
