@@ -30,13 +30,15 @@ _MODULES = {
         "._recorder.decorators": "effect idempotency_key restartable tool",
         "._recorder.logged_call": "LoggedCall",
         "._recording": "Recording",
-        "._reports": "Change CopyReport Damage GcReport RunInfo Snapshot Stats VerifyReport",
+        "._reports": "Change CheckoutReport CopyReport Damage GcReport RunInfo Snapshot Stats"
+        " VerifyReport",
         "._run": "Run",
         "._secrets.contract": "Contract",
         "._secrets.keys": "KeyProvider Keyring",
         "._store": "Store open",
         "._values.classes": "register",
         "._values.diff": "ABSENT",
+        "._values.folder": "Folder",
         "._values.secret": "Secret",
     }.items()
     for name in names.split()
@@ -49,6 +51,7 @@ if TYPE_CHECKING:
     from ._recording import Recording
     from ._reports import (
         Change,
+        CheckoutReport,
         CopyReport,
         Damage,
         GcReport,
@@ -63,6 +66,7 @@ if TYPE_CHECKING:
     from ._store import Store, open
     from ._values.classes import register
     from ._values.diff import ABSENT
+    from ._values.folder import Folder
     from ._values.secret import Secret
 else:
 
@@ -82,6 +86,7 @@ __all__ = [
     "ABSENT",
     "AlreadyExists",
     "Change",
+    "CheckoutReport",
     "Contract",
     "ContractViolation",
     "CopyReport",
@@ -89,6 +94,7 @@ __all__ = [
     "Damage",
     "EffectMismatch",
     "Error",
+    "Folder",
     "GcReport",
     "InDoubt",
     "InvalidInput",

@@ -1,6 +1,6 @@
 """Drafts for the recorder's entries, whose parts pass the contract at different moments."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from ._format.header import FORGOTTEN_CALLS, NEWER_CALLS, QUESTIONS, TASK_CALLS
 from ._format.tags import Tag
 from ._guard import Guard
 from ._log.notes import Note
-from ._log.operations import Draft
+from ._log.operations import Draft, Files
 from ._values.references import lower_reference
 from ._values.secret import Secret
 from ._values.tree import Unpacker
@@ -21,6 +21,7 @@ class Part(NamedTuple):
     data: bytes | None  # None if it was dropped whole
     drops: list[str]
     features: frozenset[str] = frozenset()
+    files: Sequence[Files] = ()
 
 
 def call_part(guard: Guard, note: Note, field: str, value: Any) -> Part:
@@ -29,7 +30,7 @@ def call_part(guard: Guard, note: Note, field: str, value: Any) -> Part:
     place: Note = {key: note[key] for key in ("call", "lane") if key in note}
     draft = guard.draft({field: value}, place, is_step=False, extra=extra)
     data = bytes(draft.values[field]) if draft.values else None
-    return Part(data, draft.note.get("dropped", []), draft.features)
+    return Part(data, draft.note.get("dropped", []), draft.features, draft.files)
 
 
 def key_part(guard: Guard, digest: bytes, args: Part | None) -> Part | None:
@@ -61,7 +62,9 @@ def call_draft(guard: Guard, note: Note, parts: Mapping[str, Part]) -> Draft:
         features |= {FORGOTTEN_CALLS}
     if note.get("type") == "question":
         features |= {QUESTIONS}
-    return Draft(values, note, guard.contract._encoded, is_step=False, features=features)
+    files = [each for part in parts.values() for each in part.files]
+    contract = guard.contract._encoded
+    return Draft(values, note, contract, is_step=False, features=features, files=files)
 
 
 def failure_draft(guard: Guard, note: Note, values: Mapping[str, Any]) -> Draft:

@@ -1,16 +1,17 @@
 """The one way from values to a draft that can be written, and from stored bytes to values."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Protocol
 
 import ormsgpack
 
 from ._errors import ContractViolation, InvalidInput, MissingKey, Unserializable
 from ._format import heads
 from ._format.framing import parsing
-from ._format.header import NEWER_VALUES
+from ._format.header import FOLDERS, NEWER_VALUES
 from ._format.heads import Head
-from ._format.tags import FORMAT_1_TAGS
+from ._format.tags import FORMAT_1_TAGS, Tag
 from ._kinds import kind_named
 from ._kinds.kind import Kind, Place, label_place
 from ._limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_STATE_BYTES, check_name
@@ -18,26 +19,47 @@ from ._log.notes import Note
 from ._log.operations import Draft
 from ._log.segment import Manifest
 from ._secrets.contract import Contract, stored_contract
-from ._secrets.enforcing import Enforcer, check_seals
+from ._secrets.enforcing import Captured, Enforcer, check_seals
+from ._secrets.patterns import Cursor
 from ._secrets.sealing import Sealer
 from ._values.decode import BUILDERS, Builders, decode
 from ._values.encode import Lower
+from ._values.folder import Folder
 from ._values.tree import Encoded, Unseal, is_sealed, path_text, read_tree
+
+
+class FolderStore(Protocol):
+    def capture(self, guard: "Guard", folder: Folder, cursor: Cursor, *, is_step: bool) -> Captured:
+        """Reads its files."""
+
+    def restore(self, guard: "Guard", payload: Any) -> Folder:
+        """One that can be checked out."""
 
 
 class Guard:
     def __init__(self, contract: Contract | None, sealer: Sealer | None) -> None:
         self.contract = contract or Contract()
         self.sealer = sealer
-        self.unseal: Unseal | None = sealer.unseal if sealer else None
+        self.folders: Callable[[], FolderStore] | None = None  # most programs never load them
+        self.run = ""
+        self.is_read_only = False  # its drafts are only compared
+
+    @property
+    def unseal(self) -> Unseal | None:
+        return self.sealer.unseal if self.sealer else None
 
     def under(self, encoded_contract: bytes) -> "Guard":
         """The same keys, with a contract that a run remembers."""
-        return Guard(stored_contract(encoded_contract), self.sealer)
+        return self.with_(contract=stored_contract(encoded_contract))
 
     def in_run(self, name: str) -> "Guard":
         """For one run's values. A sealed text that grows there reuses its earlier parts."""
-        return Guard(self.contract, self.sealer.in_run(name)) if self.sealer else self
+        return self.with_(run=name, sealer=self.sealer and self.sealer.in_run(name))
+
+    def with_(self, **changes: Any) -> "Guard":
+        guard = object.__new__(Guard)
+        vars(guard).update(vars(self), **changes)
+        return guard
 
     def can_extend(self, name: str) -> bool:
         """Whether new items of a state's list can be stored without a look at the others."""
@@ -83,7 +105,10 @@ class Guard:
             raise Unserializable(
                 f"a state has at most {MAX_FIELDS:,} top-level fields; this one has {len(values):,}"
             )
-        enforcer, root = Enforcer(self.sealer, extra, filtered), self.contract._root
+        # An argument that is a folder counts by its role, and its files are logged apart.
+        has_files = self.folders and not ("call" in note and "args" in values)
+        capture = partial(self._capture, is_step) if has_files else None
+        enforcer, root = Enforcer(self.sealer, extra, filtered, capture), self.contract._root
         values = dict(values)  # another thread may be changing it
         for name in values:
             if type(name) is not str or len(name) > MAX_NAME_LENGTH:
@@ -108,7 +133,21 @@ class Guard:
             note["dropped"] = sorted({*enforcer.drops, *note.get("dropped", ())})
         features = frozenset(() if enforcer.encoder.tags <= FORMAT_1_TAGS else [NEWER_VALUES])
         features |= kind_named(kind).features
-        return Draft(encoded, note, self.contract._encoded, is_step, features)
+        draft = Draft(encoded, note, self.contract._encoded, is_step, features)
+        if Tag.FOLDER not in enforcer.encoder.tags:
+            return draft
+        files = [captured.files for _, captured in enforcer.captured.values() if captured.files]
+        return draft._replace(features=features | {FOLDERS}, files=files)
+
+    def _capture(self, is_step: bool, folder: Folder, cursor: Cursor) -> Captured:
+        assert self.folders is not None
+        return self.folders().capture(self, folder, cursor, is_step=is_step)
+
+    def builders(self, builders: Builders = BUILDERS) -> Builders:
+        """With these, a folder can be checked out."""
+        if self.folders is None:
+            return builders
+        return {**builders, Tag.FOLDER: partial(self.folders().restore, self)}
 
     def check(self, head: Head, manifest: Manifest, name: str, data: Encoded) -> None:
         """A reader's own contract binds every record; a run's binds those written under it."""
@@ -131,6 +170,8 @@ class Guard:
         builders: Builders = BUILDERS,
     ) -> dict[str, Any]:
         """Decodes in place, so that each field's bytes are freed as its objects appear."""
+        if FOLDERS in head.features:
+            builders = (self if self.run else self.in_run(head.name)).builders(builders)
         for name in values:
             self.check(head, manifest, name, values[name])
             try:

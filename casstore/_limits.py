@@ -8,6 +8,9 @@ MAX_FIELD_NAMES_BYTES = 4 << 20  # of all a state's fields, since that manifest 
 MAX_NAME_LENGTH = 4096  # characters in a run name, field name or label
 MAX_DEPTH = 250  # the native encoder stops just past this
 MAX_OBJECT_DEPTH = 100  # levels that are not lists or dicts each take several Python frames
+# A row lists the ids of all a folder's chunks, and a step holds its listing in memory.
+MAX_FOLDER_ENTRIES = 200_000
+MAX_FOLDER_BYTES = 32 << 30
 
 
 def check_name(name: object, what: str, *, allow_empty: bool = False) -> None:

@@ -2,11 +2,12 @@
 
 import os
 import re
+from functools import cache, partial
 from pathlib import Path
 
 from ._engine import Engine
 from ._errors import InvalidInput, StorageError
-from ._guard import Guard
+from ._guard import FolderStore, Guard
 from ._secrets.contract import Contract
 from ._secrets.keys import KeyProvider, Keyring, key_provider
 from ._secrets.sealing import Sealer
@@ -27,10 +28,20 @@ def open_engine(
     provider = key_provider(key)
     backend = _backend(location, provider, create)
     try:
-        return Engine(backend, Guard(contract, Sealer(provider) if provider else None))
+        engine = Engine(backend, Guard(contract, Sealer(provider) if provider else None))
     except BaseException:
         backend.close()
         raise
+    engine.guard.folders = cache(partial(_folders, engine))
+    if isinstance(location, str | os.PathLike) and os.path.isdir(os.path.expanduser(location)):
+        engine.directory = os.path.abspath(os.path.expanduser(location))
+    return engine
+
+
+def _folders(engine: Engine) -> FolderStore:
+    from ._folders.store import Folders
+
+    return Folders(engine)
 
 
 def _backend(location: Location, provider: KeyProvider | None, create: bool) -> Backend:

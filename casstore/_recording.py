@@ -47,7 +47,7 @@ class Recording(Run):
     def resume(self, default: State) -> State: ...
     def resume(self, default: Mapping[str, Any] | None = None) -> Mapping[str, Any]:
         """The state of the last safe snapshot, or `default`. Calls after that snapshot replay."""
-        state = self._scope("resume").session.resume()
+        state = self._scope("resume").session.resume(default)
         if state is None:
             return {} if default is None else default
         return state

@@ -127,3 +127,13 @@ class MigrationReport:
     checkpoints: int  # added now
     skipped: int  # already there, from an earlier import
     source_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class CheckoutReport:
+    """Paths below the target. That of a directory ends with a slash."""
+
+    written: list[str]
+    removed: list[str]
+    unsaved: list[str]  # those overwritten or removed whose content the run lacked
+    rescue: str | None  # the command that gets those back

@@ -7,13 +7,14 @@ from typing import Any
 from ._engine import Engine
 from ._errors import InvalidInput, MissingKey, Unserializable
 from ._format.framing import parsing
+from ._format.tags import Tag
 from ._log.segment import Manifest
 from ._reports import Snapshot, moment
 from ._values.decode import decode
 from ._values.diff import ABSENT, differences
 from ._values.encode import encode_in_memory
 from ._values.plain import MASK, to_plain
-from ._values.tree import Path, Unseal, is_sealed, read_tree
+from ._values.tree import Path, Tagged, Unseal, is_sealed, read_tree
 
 _MASKED = encode_in_memory(MASK)
 
@@ -74,7 +75,15 @@ def step_differences(
     with parsing("a stored value"):
         for name in before | after:
             found = differences(before.get(name, ABSENT), after.get(name, ABSENT), (name,))
-            yield from (each for each in found if not _seal_the_same(engine, *each[1:]))
+            for path, *sides in found:
+                if all(type(side) is Tagged and side.tag == Tag.FOLDER for side in sides):
+                    from ._folders.comparing import file_differences
+
+                    sealer = engine.guard.sealer if reveal else None
+                    payloads = sides[0].payload, sides[1].payload
+                    yield from file_differences(engine.backend, sealer, path, payloads)
+                elif not _seal_the_same(engine, *sides):
+                    yield path, sides[0], sides[1]
 
 
 def _seal_the_same(engine: Engine, old: Any, new: Any) -> bool:

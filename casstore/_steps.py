@@ -126,4 +126,5 @@ def _joined(draft: Draft, more: Draft) -> Draft:
         values={**draft.values, **more.values},
         note=draft.note | ({"dropped": dropped} if dropped else {}),
         features=draft.features | more.features,
+        files=[*draft.files, *more.files],
     )

@@ -34,10 +34,7 @@ def open(
     `key` is 32 bytes, a `Keyring` or a `KeyProvider`. With `create=False`, a store that does not
     exist raises `NotFound`.
     """
-    engine = open_engine(location, contract, key, create)
-    if isinstance(location, str | os.PathLike) and os.path.isdir(location):
-        engine.directory = os.path.abspath(location)
-    return Store(engine)
+    return Store(open_engine(location, contract, key, create))
 
 
 class Store:

@@ -7,14 +7,14 @@ import typer
 
 from . import exits
 from .output import say
-from .verbs import audit, demo, keys, log, runs, steering, steps, transfer, upkeep
+from .verbs import audit, demo, folders, keys, log, runs, steering, steps, transfer, upkeep
 
 # typer does not export this class, and takes it from click or from its own copy by version.
 _ParseError: Any = typer.BadParameter.__base__
 
 _PANELS: dict[str, list[Any]] = {
     "Try it": [demo.demo],
-    "JSON in and out": [steps.save, steps.restore],
+    "In and out": [steps.save, steps.restore, folders.checkout],
     "Look": [runs.runs, log.log, steps.show, steps.diff, runs.stats],
     "Change runs": [runs.fork, runs.rm],
     "Steer": [steering.answer, steering.forget, steering.resolve],

@@ -15,6 +15,7 @@ MAX_CHUNK_BYTES = 1 << 20
 _AVERAGE_BYTES = 64 << 10  # 8 KB chunks compress a third worse; larger ones share less
 
 FAST_LEVEL = 3
+_FILE_LEVEL = 6  # a file is stored once, and small ones compress badly alone
 TIGHT_LEVEL = 9  # gives most of level 19's gain at a twentieth of its time
 
 _RAW, _FAST, _TIGHT = b"\0", b"\1", b"\2"
@@ -25,6 +26,7 @@ class _Codecs(threading.local):
 
     def __init__(self) -> None:
         self.fast = zstandard.ZstdCompressor(level=FAST_LEVEL)
+        self.file = zstandard.ZstdCompressor(level=_FILE_LEVEL)
         self.tight = zstandard.ZstdCompressor(level=TIGHT_LEVEL)
         self.decompressor = zstandard.ZstdDecompressor()
 
@@ -43,7 +45,14 @@ def chunk_id(content: bytes | memoryview) -> bytes:
 
 
 def encode_chunk(content: bytes | memoryview) -> bytes:
-    compressed = _codecs.fast.compress(content)
+    return _smaller(_codecs.fast.compress(content), content)
+
+
+def encode_file_chunk(content: bytes | memoryview) -> bytes:
+    return _smaller(_codecs.file.compress(content), content)
+
+
+def _smaller(compressed: bytes, content: bytes | memoryview) -> bytes:
     return _FAST + compressed if len(compressed) < len(content) else _RAW + content
 
 

@@ -43,6 +43,7 @@ class Tag(IntEnum):
     OTHER_ZONE = 67
     ZONED_TIME = 68
     LANGCHAIN_TEXT = 69
+    FOLDER = 70
 
     # The payload is msgpack, and holds values that have paths.
     TUPLE = 80

@@ -18,15 +18,20 @@ class Snapshots(Kind):
     name = heads.SNAPSHOTS
 
     def place(self, root: Cursor, note: Note, name: str) -> Place:
+        if "rescued" in note:  # a folder that has passed its own rules
+            return Place(_NO_RULES, (name,))
         if "call" not in note:
             return Place(root.step(name), (name,))
         # A method answers both to `search` and to `Agent.search`.
         *owners, function = note["call"].split(".")
         if name == "key":  # a digest, which a rule such as `**.key` is not about
             return Place(_NO_RULES, (function, name))
-        cursor = root.at(function, name)
+        part = "args" if name == "folders" else name
+        cursor = root.at(function, part)
         if owners:
-            cursor |= root.at(*owners, function, name)
+            cursor |= root.at(*owners, function, part)
+        if name == "folders":  # a folder answers to its parameter's name too, as in a state
+            cursor |= root
         if "lane" in note:
             cursor |= task_calls.widened(root)
         return Place(cursor.permitted() if name == "id" else cursor, (function, name))
@@ -45,6 +50,9 @@ class Snapshots(Kind):
         kept = {step.position for step in steps}.intersection(kept_steps)
         kept |= _boundaries(steps, kept)
         oldest, ranges = _log_needed([step for step in steps if step.position in kept])
+        # A resume on an empty disk needs each folder as the last call left it.
+        last = {mark: item.position for item in items for mark in item.note.get("folders", ())}
+        kept.update(last.values())
         return kept | {
             item.position
             for item in items

@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 
 from .._errors import Corrupt, Error, NotFound, StorageError
 from .._format import positions
+from .._format.header import FOLDERS
 from .._format.heads import Head, decode_head, encode_head, name_in_key
 from ..backends import Backend, Change, Conflict
 from .chunk_io import ChunkSink, ChunkSource
@@ -81,7 +82,7 @@ class Committer:
                     if first.deletes:
                         outcome: Receipt | Exception = self._delete(first)
                     else:
-                        outcome = self._apply([request], runs)[request]
+                        outcome = self._apply([request], runs, resends=is_contended)[request]
                 request.outcome = outcome  # it may be durable only now that `exclusive` has ended
                 return
             except Conflict:
@@ -96,8 +97,9 @@ class Committer:
         return any(self._backend.read(k, None, 0)[0] != run.stored_head for k, run in runs.items())
 
     def _apply(
-        self, requests: Sequence[Request], runs: dict[bytes, CachedRun]
+        self, requests: Sequence[Request], runs: dict[bytes, CachedRun], *, resends: bool = False
     ) -> dict[Request, Receipt | Exception]:
+        """`resends` looks for the chunks of folders that a sweep has taken."""
         sink = ChunkSink(self._backend)
         outcomes: dict[Request, Receipt | Exception] = {}
         accepted: dict[Request, Receipt] = {}
@@ -114,6 +116,10 @@ class Committer:
             except Error as refusal:
                 outcomes[request] = refusal
                 continue
+            for files in (f for w in request.writes for draft in w.drafts for f in draft.files):
+                files.send(sink)
+                if resends:
+                    files.resend(sink)
             for write, head in zip(request.writes, heads, strict=True):
                 receipt = self._add(write, runs[write.key], head, sink)
                 features.update(set(receipt.head.features) - set(head.features))
@@ -194,6 +200,7 @@ class Committer:
             check_can_merge(head)
         if not draft.features.issubset(head.features):
             head = head._replace(features=tuple(sorted(draft.features.union(head.features))))
+        builder.has_folders = FOLDERS in head.features
         time = now() if draft.time is None else draft.time
         note, source = encode_note(draft.note), ChunkSource(self._backend, sink)
         if not draft.is_step:

@@ -18,6 +18,7 @@ _MAX_RECORDS = 96
 _MAX_BYTES = 256 << 10
 _BYTES_PER_EXTRA_RECORD = 64 << 10  # a large state takes longer to decode, which hides more replay
 _PIECES_PER_RECORD = 16  # replaying this many costs about as much as one more record
+_CHUNKS_PER_RECORD = 4096
 _SHARED_CHUNK_BYTES = 512 << 10
 _MAX_PAYLOAD_BYTES = 32 << 10  # gc, fork and copy hold a run's rows in memory, but not its chunks
 _SHARE_FROM_BYTES = 1024
@@ -71,7 +72,7 @@ class OpenSegment:
     @property
     def memory(self) -> int:
         compressor = rows.STREAM_MEMORY_BYTES if self._compressor else 0
-        return 3 * len(self._stream) + len(self._shared) + 2048 + compressor
+        return 3 * len(self._stream) + len(self._shared) + 2048 + compressor + 128 * len(self.table)
 
     def append(self, record: Record) -> None:
         encoded = encode_record(record)
@@ -93,6 +94,13 @@ class OpenSegment:
             extra_records = min(size // _BYTES_PER_EXTRA_RECORD, 4 * _MAX_RECORDS)
             self._work_left += extra_records + len(record.fields) + piece_work
             self._max_bytes += len(encoded) - len(record.literal)
+
+    def name(self, addresses: list[bytes]) -> None:
+        """Adds chunks that no piece names. Many bring the segment's end nearer."""
+        table, before = self.table, len(self.table)
+        for address in [address for address in addresses if address not in table]:
+            table.setdefault(address, len(table))
+        self._work_left -= (len(table) - before) // _CHUNKS_PER_RECORD
 
     def next_row(self) -> Row:
         """Stores the records that no row holds yet, as further blocks of one zstd frame."""

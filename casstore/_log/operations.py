@@ -4,12 +4,20 @@ import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from .._errors import Error
 from .._format.heads import Head
+from .chunk_io import ChunkSink
 from .matching import Buffer
 from .notes import Note
+
+
+class Files(Protocol):
+    """Has the chunks of a draft's folder."""
+
+    def send(self, sink: ChunkSink) -> None: ...
+    def resend(self, sink: ChunkSink) -> None: ...
 
 
 class Draft(NamedTuple):
@@ -25,6 +33,7 @@ class Draft(NamedTuple):
     removed: Collection[str] = ()
     time: int | None = None  # now, unless it is imported
     after: int = 0  # a merge builds on no step up to this position
+    files: Sequence[Files] = ()
 
 
 class Expect(NamedTuple):

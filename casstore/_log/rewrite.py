@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 from .._errors import Corrupt, NotFound, StorageError
 from .._format.chunks import TIGHT_LEVEL
+from .._format.header import FOLDERS
 from .._format.heads import Head, new_epoch
 from ..backends import Backend, Conflict
 from .chunk_io import ChunkSink, ChunkSource
@@ -55,9 +56,13 @@ def builder_before(view: View, stop: int) -> RecordBuilder:
     if segment.damage and segment.last < stop:
         raise view.damaged(segment.damage)
     try:
-        return RecordBuilder.continuing(segment, stop, TIGHT_LEVEL)
+        builder = RecordBuilder.continuing(segment, stop, TIGHT_LEVEL)
     except Corrupt as damage:
         raise view.damaged(damage) from None
+    builder.has_folders, loader = FOLDERS in view.head.features, SequentialLoader(view)
+    for manifest in view.manifests(segment, 0, stop) if builder.has_folders else ():
+        builder.name_chunks(loader.load(manifest).values())
+    return builder
 
 
 def with_totals(head: Head, items: Sequence[Item], segment: OpenSegment) -> Head:
@@ -85,6 +90,7 @@ def copy_record(
     """It keeps its id. `source` has the chunks of the run that `builder` continues."""
     position, time, note = manifest.position, manifest.time, manifest.encoded_note
     values = loader.load(manifest)
+    builder.has_folders = FOLDERS in loader.view.head.features
     if manifest.is_step:
         draft = Draft(values, {}, b"", is_step=True)
         builder.add_step(position, time, manifest.parent, note, draft, sink, source)

@@ -11,6 +11,7 @@ from ..backends import Backend, Change, Conflict
 class StoreHeader:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self._added: set[str] = set()
 
     def require(self, access: Access) -> bytes | None:
         """Returns the header. A store that has none yet gets one, unless this is to read."""
@@ -26,6 +27,14 @@ class StoreHeader:
         with suppress(Conflict):  # another process wrote it first
             backend.commit([Change(HEADER_KEY, None, encode_header())], {})
         return self.require(access)
+
+    def add(self, feature: str) -> None:
+        """In a commit of its own."""
+        while feature not in self._added:
+            with suppress(Conflict):
+                if changes := self.changes_for([feature]):
+                    self._backend.commit(changes, {})
+                self._added.add(feature)
 
     def changes_for(self, features: Collection[str]) -> list[Change]:
         """Empty if the header lists them all."""

@@ -262,18 +262,18 @@ class SequentialLoader:
     """Loads one record after another, reading only the fields that changed."""
 
     def __init__(self, view: View) -> None:
-        self._view = view
+        self.view = view
         self.source = view.source
         self._known: dict[tuple[bytes, bytes, bytes], bytes | bytearray] = {}
 
     def load(self, manifest: Manifest) -> Values:
         if not manifest.is_step:
-            return self._view.load(manifest)
+            return self.view.load(manifest)
         lines = dict(zip(manifest.names, (f.line for f in manifest.fields.values()), strict=True))
         known = self._known = {
             line: self._known[line] for line in lines.values() if line in self._known
         }
         unknown = [name for name, line in lines.items() if line not in known]
-        for name, value in self._view.load(manifest, unknown).items():
+        for name, value in self.view.load(manifest, unknown).items():
             known[lines[name]] = value
         return {name: known[line] for name, line in lines.items()}

@@ -1,5 +1,6 @@
 """Decodes every stored record, and holds what is in clear against a contract."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -11,16 +12,22 @@ from blake3 import blake3
 from .._engine import Engine
 from .._errors import InvalidInput, NotFound
 from .._format import heads, positions
+from .._format.folders import DIRECTORY, StoredFolder
 from .._format.framing import parsing, utf8
+from .._format.tags import Tag
 from .._guard import Guard, rules_for
 from .._kinds.kind import label_place
 from .._log.segment import Manifest
 from .._log.view import SequentialLoader, View, stored_heads
 from .._reports import AuditReport, Finding
 from .._secrets.contract import Contract
+from .._secrets.file_rules import with_cursors
 from .._secrets.patterns import Cursor
 from .._values.encode import encode_in_memory
+from .._values.listing import Entry, read_entries
 from .._values.tree import Tagged, children, contents, is_sealed, is_secret, key_text, read_tree
+from ..backends import Backend
+from .audit_files import FileSearch
 from .whole_run import Tick
 
 Spelled = tuple[str, ...]
@@ -36,7 +43,7 @@ def audit(
     tick: Tick = lambda: None,
 ) -> AuditReport:
     """With no contract, each run is held against the one that it remembers."""
-    auditor = _Auditor(_needles(canaries))
+    auditor = _Auditor(engine.backend, _needles(canaries))
     rules = set(_rules_of(contract)) if contract else set()
     backend = engine.backend
     for key, _ in chain(stored_heads(backend, heads.RUNS), stored_heads(backend, heads.EFFECTS)):
@@ -68,7 +75,8 @@ def _rules_of(contract: Contract) -> Iterator[tuple[str, str]]:
 
 
 class _Auditor:
-    def __init__(self, canaries: list[bytes]) -> None:
+    def __init__(self, backend: Backend, canaries: list[bytes]) -> None:
+        self._files = FileSearch(backend, canaries)
         self._canaries = canaries
         self.records = 0
         self.clear: set[Spelled] = set()
@@ -126,6 +134,9 @@ class _Auditor:
             return set()
         if cursor.encrypted_by or (type(tree) is Tagged and is_secret(tree)):
             self._report("in clear, though it must be encrypted", path)
+        if type(tree) is Tagged and tree.tag == Tag.FOLDER:
+            self._visit_files(read_entries(StoredFolder.of(tree.payload), None), cursor, path)
+            return self._search(encode_in_memory(tree), path)
         found: set[int] = set()
         if type(tree) is Tagged and (inner := contents(tree)):
             return found.union(*(self._visit(content, cursor, path) for content in inner))
@@ -146,6 +157,25 @@ class _Auditor:
                 self._report("not in the allowlist", path)
             found |= self._search(encode_in_memory(tree), path)
         return found
+
+    def _visit_files(self, entries: list[Entry], cursor: Cursor, path: Spelled) -> None:
+        self.clear.add(path)
+        for entry in (entry for entry in entries if entry.seal):
+            self.sealed.add((*path, "*"))
+            self.matched.add(("encrypt", entry.seal[1]))
+            for number in self._files.canaries_in(entry):
+                self._report(f"holds canary {number}", (*path, "*"))
+        for entry, own in with_cursors(cursor, entries):
+            where = (*path, os.fsdecode(entry.name))
+            self.matched.update((rule.action, rule.text) for rule in own.matched)
+            if own.dropped_by:
+                self._report("stored, though the contract drops it", where)
+            elif own.encrypted_by:
+                self._report("in clear, though it must be encrypted", where)
+            elif not (own.may_allow if entry.kind == DIRECTORY else own.allowed):
+                self._report("not in the allowlist", where)
+            for number in self._files.canaries_in(entry):
+                self._report(f"holds canary {number}", where)
 
     def _canaries_in(self, data: bytes | bytearray) -> set[int]:
         return {number for number, canary in enumerate(self._canaries, 1) if canary in data}

@@ -4,8 +4,11 @@ from typing import Any
 
 from .._call_drafts import call_draft, call_part, failure_draft, key_part, salt_draft, stored_key
 from .._errors import MissingKey
+from .._folders.resealing import FolderCopier
 from .._format import heads, positions
 from .._format.chunks import TIGHT_LEVEL
+from .._format.framing import parsing
+from .._format.header import FOLDERS
 from .._format.heads import Head
 from .._format.rows import Row
 from .._guard import Guard
@@ -20,7 +23,7 @@ from .._log.view import SequentialLoader, View
 from .._values.decode import decode
 from .._values.encode import encode_in_memory
 from .._values.secret import Secret
-from .._values.tree import Encoded, read_tree
+from .._values.tree import Encoded
 
 
 def resealed(
@@ -30,14 +33,17 @@ def resealed(
     if not target.contract._encoded:
         target = target.under(head.contract)
     builder, loader = RecordBuilder(OpenSegment(0, 0), TIGHT_LEVEL), SequentialLoader(view)
-    target, features = target.in_run(head.name), set[str]()
+    builder.has_folders = FOLDERS in head.features
+    copier, features = FolderCopier(view.backend, source, sink), set[str]()
+    target = target.in_run(head.name).with_(folders=lambda: copier)
     items, parent, contract = [], b"", b""
     for manifest in view.scan(0, head.last):
         position, time = manifest.position, manifest.time
         values = loader.load(manifest)
         for name, data in values.items():
             source.check(head, manifest, name, data)
-        draft = _redraft(view, manifest, values, source, target)
+        draft = _redraft(view, manifest, values, source, target, copier)
+        copier.forget_folders()
         contract, note = draft.contract, encode_note(draft.note)
         features |= draft.features
         if manifest.is_step:
@@ -53,14 +59,20 @@ def resealed(
 
 
 def _redraft(
-    view: View, manifest: Manifest, values: dict[str, Any], source: Guard, target: Guard
+    view: View,
+    manifest: Manifest,
+    values: dict[str, Any],
+    source: Guard,
+    target: Guard,
+    copier: FolderCopier,
 ) -> Draft:
     def no_key(payload: Any) -> bytes:
         where = f"{positions.describe(manifest.position)} of run {view.head.name!r}"
         raise MissingKey(f"{where} is encrypted, so changing its contract or key needs its key")
 
     def tree(data: Encoded) -> Any:
-        return read_tree(data, source.unseal or no_key)
+        with parsing("a stored value"):
+            return copier.tree(data, source.unseal or no_key)
 
     note = dict(manifest.note)
     if view.key == heads.effect_key(heads.family_in_key(view.key), b""):

@@ -1,32 +1,37 @@
 """Checks every head, row, manifest, chain and chunk, and says which steps each fault affects."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from .._errors import Corrupt, NotFound
 from .._format import heads, positions
+from .._format.folders import chunks_in, split_ids
 from .._format.framing import parsing
-from .._format.header import HEADER_KEY
+from .._format.header import FOLDERS, HEADER_KEY
 from .._format.heads import Head
 from .._format.rows import Row
 from .._log.chunk_io import ChunkSource
 from .._log.notes import summarize
-from .._log.pieces import Located
+from .._log.pieces import Field, Located
 from .._log.segment import Manifest, Segment
 from .._log.view import View, stored_heads
 from .._reports import Damage, VerifyReport, moment
 from ..backends import Backend
-from .whole_run import Tick, stored_segments
+from .whole_run import Tick, checked_chunks, stored_segments
 
 _MAX_LISTED_STEPS = 100_000
+_MAX_REMEMBERED_CHUNKS = 1_000_000
 
 
 def verify_store(backend: Backend, tick: Tick = lambda: None) -> VerifyReport:
     damage = [Damage(None, [], problem) for problem in backend.check()]
     runs = steps = 0
-    source = ChunkSource(backend)
+    source, chunks = ChunkSource(backend), _ChunkCheck(backend)
     try:
         for key, _ in stored_heads(backend, b""):
-            if key != HEADER_KEY and (check := _check_run(View(backend, key, source), tick)):
+            if key != HEADER_KEY and (
+                check := _check_run(View(backend, key, source), chunks, tick)
+            ):
                 damage += check.damage()
                 if key.startswith(heads.RUNS):
                     runs, steps = runs + 1, steps + check.steps
@@ -35,9 +40,23 @@ def verify_store(backend: Backend, tick: Tick = lambda: None) -> VerifyReport:
     return VerifyReport(runs, steps, damage)
 
 
-def _check_run(view: View, tick: Tick) -> "_RunCheck | None":
+class _ChunkCheck:
+    """Every step of a run names most of its folder's chunks, so each is read only once."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._sound: set[bytes] = set()
+
+    def check(self, addresses: Iterable[bytes]) -> None:
+        if len(self._sound) > _MAX_REMEMBERED_CHUNKS:
+            self._sound.clear()
+        unread = [address for address in addresses if address not in self._sound]
+        self._sound.update(address for address, _ in checked_chunks(self._backend, unread))
+
+
+def _check_run(view: View, chunks: _ChunkCheck, tick: Tick) -> "_RunCheck | None":
     def check_once() -> _RunCheck:
-        check = _RunCheck(view, tick)
+        check = _RunCheck(view, chunks, tick)
         try:
             check.run()
         except Corrupt as error:
@@ -54,7 +73,8 @@ def _check_run(view: View, tick: Tick) -> "_RunCheck | None":
 
 
 class _RunCheck:
-    def __init__(self, view: View, tick: Tick) -> None:
+    def __init__(self, view: View, chunks: _ChunkCheck, tick: Tick) -> None:
+        self._chunks = chunks
         self._view = view
         self._tick = tick
         self.steps = 0
@@ -90,7 +110,7 @@ class _RunCheck:
             self._unreadable = None
 
     def _check_segment(self, segment: Segment, rows: list[Row]) -> None:
-        results: dict[Located, str | None] = {}
+        results: dict[Field, str | None] = {}
         try:
             for manifest in segment.manifests():
                 self._tick()
@@ -102,11 +122,12 @@ class _RunCheck:
             self._check_bookkeeping(segment, rows)
         self._segment = segment.position
 
-    def _check_record(self, manifest: Manifest, results: dict[Located, str | None]) -> None:
+    def _check_record(self, manifest: Manifest, results: dict[Field, str | None]) -> None:
         moment(manifest.time)
         if len(set(manifest.names)) != len(manifest.fields) or type(manifest.note) is not dict:
             raise Corrupt("a manifest is malformed")
-        fields = [field for field in manifest.fields.values() if type(field) is Located]
+        has_folders = FOLDERS in self._view.head.features
+        fields = [f for f in manifest.fields.values() if has_folders or type(f) is Located]
         for field in fields:
             if field not in results:
                 results[field] = self._problem_of(field, manifest.segment)
@@ -124,12 +145,25 @@ class _RunCheck:
                 self._boundary = manifest.position
             self.steps += 1
 
-    def _problem_of(self, field: Located, segment: Segment) -> str | None:
+    def _problem_of(self, field: Field, segment: Segment) -> str | None:
+        source = self._view.source
         try:
-            self._view.source.check(field, segment.records)
+            if FOLDERS in self._view.head.features:
+                self._check_files(field, segment)
+            elif isinstance(field, Located):
+                source.check(field, segment.records)
         except Corrupt as error:
             return str(error)
         return None
+
+    def _check_files(self, field: Field, segment: Segment) -> None:
+        if isinstance(field, Located):
+            needed = split_ids(chunks_in(self._view.source.read([field], segment.records)[0]))
+        else:
+            needed = split_ids(chunks_in(field.value))
+        if needed and not set(needed).issubset(segment.chunks):
+            raise Corrupt("a folder needs chunks that its rows do not name")
+        self._chunks.check(needed)
 
     def _check_bookkeeping(self, segment: Segment, rows: list[Row]) -> None:
         try:
@@ -138,9 +172,7 @@ class _RunCheck:
                 expected = summarize(self._segment, segment.records)
             if summary.previous != self._segment or (summary.closed and summary != expected):
                 raise Corrupt("a segment's summary is wrong")
-            for row in rows:
-                for address in row.chunks:
-                    self._view.source.chunk(address)
+            self._chunks.check(address for row in rows for address in row.chunks)
         except Corrupt as error:
             self.problems.setdefault(str(error), [])
 

@@ -2,18 +2,22 @@
 
 import inspect
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from .._call_drafts import Part, call_draft, call_part, key_part
 from .._errors import NotApplied, Unserializable
+from .._format.header import FOLDERS
 from .._guard import Guard
 from .._log.notes import Note
 from .._log.operations import Draft
 from .._log.pieces import Inline
-from .._values.decode import decode
+from .._values.decode import BUILDERS, decode
+from .._values.encode import folders_in
+from .._values.folder import Folder, path_mark
 from .._values.secret import Secret
 from . import entries, raised
 from .context import Task
@@ -21,6 +25,8 @@ from .fingerprints import fingerprint, fingerprint_arguments
 from .safe_point import current_task
 from .slots import IDENTIFYING, Place, Slot, Spelling
 from .spec import Spec, call_beside
+
+_FOLDER_ROLE = b"casstore:Folder"  # as stored arguments spell one, unless a contract hides it
 
 
 class Outcome(NamedTuple):
@@ -53,6 +59,7 @@ class Call:
     guard: Guard
     task: Task | None = None
     parts: dict[str, Part] = field(default_factory=dict)
+    folders: dict[str, Any] = field(default_factory=dict)  # by parameter: one, or a list
     key: bytes | None = None  # the fingerprint of what the tool's key function gave
     hidden: bytes | None = None  # tells it from calls that differ only in dropped arguments
     receiver: object = None  # the object whose method it is, unless that is part of its identity
@@ -164,10 +171,18 @@ class Call:
             raise Unserializable(
                 f"cannot record a call of {spec.name!r}: {error}, or list it in ignore="
             ) from None
+        if _FOLDER_ROLE in (self.parts["args"].data or b"") or guard.contract._encoded:
+            self._capture_folders(arguments)
         if spec.key:
             self._capture_key(call_beside(spec.key, self.bound))
         elif self.parts["args"].drops:
             self._capture_dropped(older)
+
+    def _capture_folders(self, arguments: dict[str, Any]) -> None:
+        for name, value in () if self.is_volatile else arguments.items():
+            with suppress(Unserializable):  # the contract drops it
+                if found := folders_in(value):
+                    self.folders[name] = value if type(value) is Folder else found
 
     def _capture_key(self, key: object) -> None:
         name = self.spec.name
@@ -206,7 +221,14 @@ class Call:
 
     def draft(self, status: str, note: Note | None = None, **parts: Part) -> Draft:
         arguments = {} if status == entries.RETRY else self.parts
-        return call_draft(self.guard, self.note(status) | (note or {}), arguments | parts)
+        note = self.note(status) | (note or {})
+        if "folders" in parts:
+            note["folders"] = list(map(path_mark, listed(self.folders.values())))
+        return call_draft(self.guard, note, arguments | parts)
+
+    def folders_now(self) -> dict[str, Part]:
+        """Empty if it has none."""
+        return {"folders": self.part("folders", self.folders)} if self.folders else {}
 
     def ending(self, outcome: Outcome) -> Ending:
         note: Note = {}
@@ -219,8 +241,9 @@ class Call:
             note["tentative"] = not self.has_applied_effects
             note |= {"lossy": True} if parts["error"].drops else {}
         elif not (self.is_volatile or self.is_streaming or parts["result"].drops):
-            stored = parts["result"].data or b""
-            outcome = Outcome(decode(stored, self.guard.unseal))  # just what a replay will give
+            stored, _, features, _ = parts["result"]
+            builders = self.guard.builders() if FOLDERS in features else BUILDERS
+            outcome = Outcome(decode(stored or b"", self.guard.unseal, builders))  # as in a replay
         return Ending(outcome, note, parts)
 
     def _result_parts(self, value: Any) -> dict[str, Part]:
@@ -235,3 +258,7 @@ class Call:
                 f"cannot record what {self.spec.name!r} returned: {error}. A handle, such as a"
                 " connection, belongs inside a function marked casstore.restartable"
             ) from None
+
+
+def listed(folders: Iterable[Folder | list[Folder]]) -> list[Folder]:
+    return [each for one in folders for each in (one if isinstance(one, list) else [one])]

@@ -9,6 +9,7 @@ from .._errors import (
     ContractViolation,
     Corrupt,
     EffectMismatch,
+    Error,
     InDoubt,
     NotApplied,
     RunLocked,
@@ -23,7 +24,8 @@ from .doubts import check_no_doubt
 from .driving import Driver
 from .identity import changed_arguments
 from .ledger import UNDER_WAY, Effect, Overtaken, effect_write
-from .outcomes import logged_outcome, miss
+from .misses import warn
+from .outcomes import logged_outcome, miss, replay_folders
 from .process_lock import ProcessLock
 from .session import Session
 from .spec import call_beside
@@ -97,7 +99,9 @@ class _Attempt:
                 if effect.head.status != heads.BEGUN or call.spec.reconcile:
                     await _follow(call, self._driver, effect.note)
                 if effect.head.status != heads.BEGUN:
-                    return self._replay(effect)
+                    replayed = self._replay(effect)
+                    await replay_folders(session, call, self._driver, replayed.value)
+                    return replayed
                 if outcome := await self._reconcile(effect):
                     return outcome
         if session.replay_only:
@@ -109,6 +113,8 @@ class _Attempt:
             await store(self._check_no_twin)
         if not await store(self._lock.take):
             raise RunLocked(f"the effect {call.spec.name!r} {UNDER_WAY}")
+        if call.folders:
+            await store(lambda: session.folders.prepare(call))
         await store(lambda: self._record(entries.BEGUN, heads.BEGUN))
         self.has_run = True
         function = partial(call.spec.function, *call.bound.args, **call.bound.kwargs)
@@ -227,6 +233,15 @@ class _Attempt:
         assert effect is not None
         return effect
 
+    def _folders_now(self) -> dict[str, Part]:
+        try:
+            return self._call.folders_now()
+        except Error as error:
+            if not self.has_run:
+                raise
+            warn(f"the folders of {self._call.spec.name!r} are not logged: {error}")
+            return {}  # which is better than an effect in doubt
+
     def _record(
         self,
         entry_status: str,
@@ -242,7 +257,7 @@ class _Attempt:
         is_open = status in (heads.BEGUN, heads.ENCLOSED)
         self._session.log(
             call,
-            call.draft(entry_status, note, **parts),
+            call.draft(entry_status, note, **parts, **self._folders_now()),
             effect_write(self._key, call.spec.name, self._clock, status, draft),
             is_progress=entry_status != entries.NOT_APPLIED,
             doubts=[self._key] if is_open else (),

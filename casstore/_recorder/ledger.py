@@ -9,6 +9,7 @@ from typing import Any
 from blake3 import blake3
 
 from .._call_drafts import Part, salt_draft
+from .._commands import command, store_hint
 from .._engine import Engine
 from .._errors import Error, InDoubt
 from .._format import heads
@@ -26,7 +27,6 @@ from .._values.secret import Secret
 from .._values.tree import read_tree
 from . import entries
 from .call import Call
-from .commands import command, store_hint
 
 TOKEN_BYTES = 16
 UNDER_WAY = "is under way in another process, or its lock has not yet lapsed after a crash"

@@ -1,6 +1,7 @@
 """Puts a call's outcome into the log, and decides whether one that is there can be replayed."""
 
 from .._errors import ContractViolation, ReplayMiss, Unserializable
+from .._format.header import FOLDERS
 from .._log.notes import Note
 from . import entries, raised
 from .call import Call, Outcome
@@ -34,6 +35,7 @@ async def log_outcome(
         return outcome
     try:
         outcome, ending, parts = call.ending(outcome)
+        parts |= await driver.store(call.folders_now) if call.folders else {}
     except REFUSALS as refusal:
         excuse(session, call, refusal)
         return outcome
@@ -45,6 +47,11 @@ async def log_outcome(
     if error is not None:
         session.remember_error(error, call, is_tentative=True)
     return outcome
+
+
+async def replay_folders(session: Session, call: Call, driver: Driver, result: object) -> None:
+    if FOLDERS in session.head.features:
+        await driver.store(lambda: session.folders.replayed(call, result))
 
 
 def excuse(session: Session, call: Call, refusal: Exception) -> None:

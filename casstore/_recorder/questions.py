@@ -6,6 +6,7 @@ from typing import Any
 from blake3 import blake3
 
 from .._call_drafts import call_draft, call_part
+from .._commands import command, store_hint
 from .._engine import Engine
 from .._errors import (
     AlreadyExists,
@@ -21,7 +22,6 @@ from .._limits import check_name
 from .._maintenance.listing import waiting_for
 from . import entries
 from .call import Call, Outcome
-from .commands import command, store_hint
 from .driving import Driver
 from .identity import changed_arguments
 from .ledger import TOKEN_BYTES, Effect, Overtaken, effect_write

@@ -5,12 +5,14 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._call_drafts import call_draft
 from .._engine import Engine
 from .._errors import Error, InvalidInput, RunLocked
 from .._format import heads, positions
+from .._format.header import FOLDERS
 from .._format.heads import Head
 from .._log.head_updates import check_contract, check_kind
 from .._log.notes import Note, unapplied_ranges
@@ -34,6 +36,9 @@ from .safe_point import Activity, current_task
 from .slots import TICKET_BITS
 from .strict import StrictReplay
 
+if TYPE_CHECKING:
+    from .folders import SessionFolders
+
 _MAX_OPEN_BOUNDS = 20_000  # past this, listing the calls still to replay would bloat each step
 _UNSAFE = {"unsafe": True}
 
@@ -49,10 +54,11 @@ class Session:
 
     def __init__(self, engine: Engine, name: str, mode: Mode) -> None:
         self.engine = engine
-        self.guard = engine.guard.in_run(name)
+        self.guard = engine.guard.in_run(name).with_(is_read_only=mode.replay_only)
         self.name = name
         self.key = heads.run_key(name)
         self.mode = mode
+        self.is_behind_disk = mode.from_start  # folders may hold work that it has not come to
         self.marks: Note = {}  # for the note of each call's entries
         self.replay_only = mode.replay_only
         self.pid = os.getpid()
@@ -74,6 +80,12 @@ class Session:
         self.streams = OpenStreams()
         self.strict: StrictReplay | None = None
 
+    @cached_property
+    def folders(self) -> "SessionFolders":
+        from .folders import SessionFolders
+
+        return SessionFolders(self)
+
     def open(self) -> None:
         if not self.replay_only:
             self._release = self.engine.log.hold(self.key, self.name)
@@ -89,6 +101,7 @@ class Session:
         head = view.read_head() if self.replay_only else view.find_head()
         self.head = head = head or Head(self.name)
         check_kind(head, heads.SNAPSHOTS)
+        self.is_behind_disk |= head.status in (heads.RUNNING, heads.FAILED)
         if mode.from_start:
             check_calls_kept(view, head.last, is_resuming=False)
         if not self.replay_only:
@@ -315,7 +328,7 @@ class Session:
 
     # Snapshots
 
-    def resume(self) -> dict[str, Any] | None:
+    def resume(self, default: object) -> dict[str, Any] | None:
         with self.lock:
             if not self._activity.is_quiet():
                 raise InvalidInput("resume cannot be called while recorded calls are running")
@@ -331,6 +344,8 @@ class Session:
                 manifest = view.at(boundary)
                 state = self.guard.open(view.head, manifest, view.load(manifest))
                 ranges = unapplied_ranges(boundary, manifest.note)
+                if FOLDERS in head.features:
+                    self.folders.resumed(state, default, boundary)
             self.pending.resume(ranges)
             self.misses.forget()
             return state

@@ -35,6 +35,7 @@ class Slot:
     place: Place | None = None  # None if only a verdict on its outcome is in this stretch
     arguments: int = 0  # the position of an entry that has them
     spelling: Spelling = ()
+    before: int = 0  # the position of the entry that has its folders as it found them
     outcome: int = 0  # the position of the entry that says how it ended
     time: int = 0  # of that entry
     note: Note = field(default_factory=dict)
@@ -96,6 +97,8 @@ class Slot:
             fields = (entry.fields.get(name.encode()) for name in IDENTIFYING)
             self.spelling = tuple(field.line for field in fields if field)
             self.arguments = entry.position
+        if status == entries.BEGUN and b"folders" in entry.fields:
+            self.before = entry.position
         effect = note.get("effect", b"")
         self.place = Place(self.within, note["call"], note.get("version"), effect)
         if effect and status == entries.BEGUN and note["type"] == entries.EFFECT:

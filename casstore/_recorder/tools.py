@@ -11,7 +11,7 @@ from .context import Scope
 from .driving import Driver
 from .iterators import iterator_of
 from .misses import warn
-from .outcomes import log_outcome, logged_outcome, miss
+from .outcomes import log_outcome, logged_outcome, miss, replay_folders
 from .safe_point import current_task
 from .session import Session
 from .slots import Slot
@@ -28,6 +28,8 @@ async def run_tool(session: Session, call: Call, driver: Driver) -> Outcome:
     if call.spec.type == entries.RESTARTABLE:
         _check_may_restart(session, call)
 
+    if call.folders:
+        await driver.store(lambda: _log_folders(session, call))
     function = partial(call.spec.function, *call.bound.args, **call.bound.kwargs)
     outcome = await driver.invoke(function, Scope(session, call))
     if not call.is_volatile:
@@ -37,6 +39,12 @@ async def run_tool(session: Session, call: Call, driver: Driver) -> Outcome:
         if kind := kind_of_stream(outcome.value):
             return Outcome(iterator_of(LiveStream(session, call, kind, outcome.value)))
     return await log_outcome(session, call, driver, outcome)
+
+
+def _log_folders(session: Session, call: Call) -> None:
+    """Should it be killed half-way through its edits, it starts again from these files."""
+    session.folders.prepare(call)
+    session.log(call, call.draft(entries.BEGUN, None, **call.folders_now()))
 
 
 def turns_out_async(call: Call, driver: Driver, outcome: Outcome) -> bool:
@@ -53,6 +61,7 @@ async def _replay(
     session: Session, call: Call, driver: Driver, slot: Slot, outcome: Outcome
 ) -> Outcome:
     call.skip_used()
+    await replay_folders(session, call, driver, outcome.value)
     if slot.outlived and not call.outermost_restartable():
         for key in slot.outlived:
             session.ledger.reached(key, call.ticket)

@@ -1,16 +1,20 @@
 """Applies a contract to a value on its way in, and checks its seals on the way out."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import ormsgpack
 
 from .._errors import ContractViolation, MissingKey
+from .._format.folders import StoredFolder
 from .._format.tags import Tag
 from .._limits import MAX_DEPTH, MAX_OBJECT_DEPTH
 from .._values.encode import Encoder, Lower, has_plain_keys, refused
+from .._values.folder import Folder
+from .._values.listing import read_entries
 from .._values.naming import Refusal
 from .._values.secret import Secret
 from .._values.tree import (
@@ -26,10 +30,22 @@ from .._values.tree import (
     with_children,
     with_contents,
 )
+from .file_rules import with_cursors
 from .patterns import Cursor
 from .sealing import Sealer
 
 DROPPED: Any = object()
+
+
+class Captured(NamedTuple):
+    """A folder whose files have been read."""
+
+    node: Tagged
+    drops: set[str]  # the rules that left files out
+    files: Any  # what has the chunks, for the draft
+
+
+_NO_RULES = Cursor.root((), allow_all=True)
 
 
 class Enforcer:
@@ -40,12 +56,17 @@ class Enforcer:
         sealer: Sealer | None,
         extra: Lower | None = None,
         filtered: Mapping[Any, int] | None = None,
+        capture: Callable[[Folder, Cursor], Captured] | None = None,
     ) -> None:
         """`filtered` says how many leading items of a field's list have passed the contract."""
         self._sealer = sealer
         self._filtered = filtered or {}
         self.has_key = sealer is not None
-        self.encoder = Encoder(self._seal_marked if sealer else None, extra)
+        seal, lower_folder = self._seal_marked if sealer else None, capture and self._lower_folder
+        self.encoder = Encoder(seal, extra, lower_folder)
+        self._capture = capture
+        self.captured: dict[tuple[int, Cursor], tuple[Folder, Captured]] = {}
+        self._around: Cursor | None = _NO_RULES  # the rules for a folder that the encoder meets
         self.drops: set[str] = set()  # the rules that matched
         self._packs_seals = False
 
@@ -85,10 +106,12 @@ class Enforcer:
             raise RecursionError
         if cursor.fragments is not None and cursor.only_keys is None:
             # Encoding and searching is far quicker than walking.
-            with suppress(Refusal):
+            with suppress(Refusal), self._folders_under(None):
                 encoded = self.encoder.pack(value)
                 if not any(fragment in encoded for fragment in cursor.fragments):
                     return value
+        if type(value) is Folder and self._capture:
+            return self._folder(value, cursor, denied)
         if (pairs := children(value)) is not None:
             return self._container(value, pairs, cursor, path, denied)
         try:
@@ -142,9 +165,10 @@ class Enforcer:
                 " open it with key="
             )
         try:
-            if not (drops := cursor.only_drops()).idle:
-                value = self._visit(value, drops, path, None)
-            sealed = self._sealer.seal(value, cursor.encrypted_by[0], self.encoder)
+            with self._folders_under(cursor.only_seal()):
+                if not (drops := cursor.only_drops()).idle:
+                    value = self._visit(value, drops, path, None)
+                sealed = self._sealer.seal(value, cursor.encrypted_by[0], self.encoder)
             # A whole field gains nothing, and would only be copied once more.
             is_packed = self._packs_seals and len(path) > 1
             return ormsgpack.Fragment(self.encoder.pack(sealed)) if is_packed else sealed
@@ -152,6 +176,31 @@ class Enforcer:
             # Raises it again with its cause, and with no path into the secret.
             self.encoder.encode(Secret(value), path)
             raise refused(path, str(refusal)) from None
+
+    @contextmanager
+    def _folders_under(self, cursor: Cursor | None) -> Iterator[None]:
+        outer, self._around = self._around, cursor
+        try:
+            yield
+        finally:
+            self._around = outer
+
+    def _lower_folder(self, folder: Folder) -> Tagged:
+        if self._around is None:
+            raise Refusal("is a folder, which the rules must reach by its path")
+        return self._folder(folder, self._around, None)
+
+    def _folder(self, folder: Folder, cursor: Cursor, denied: Path | None) -> Tagged:
+        if denied is not None:
+            raise _violation(denied)
+        if self._around and self._around.encrypted_by:
+            cursor |= self._around
+        assert self._capture is not None
+        if (place := (id(folder), cursor)) not in self.captured:
+            self.captured[place] = folder, self._capture(folder, cursor)
+        captured = self.captured[place][1]
+        self.drops |= captured.drops
+        return captured.node
 
     def _seal_marked(self, encoded: bytes) -> ormsgpack.Fragment:
         assert self._sealer is not None
@@ -186,6 +235,10 @@ def check_seals(tree: Any, cursor: Cursor, path: Path, rules: tuple[str, ...]) -
                 below = cursor.step(None)
             if below.may_encrypt:
                 check_seals(child, below, (*path, key), rules)
+    elif type(tree) is Tagged and tree.tag == Tag.FOLDER:
+        for entry, own in with_cursors(cursor, read_entries(StoredFolder.of(tree.payload), None)):
+            if own.encrypted_by:
+                check_seals(None, own, (*path, os.fsdecode(entry.name)), rules)
     elif type(tree) is Tagged and tree.tag in (Tag.SET, Tag.FROZENSET):
         for item in tree.payload:
             check_seals(item, cursor.step(None), (*path, None), rules)

@@ -105,6 +105,11 @@ class Cursor:
     def root(cls, rules: Iterable[Rule], *, allow_all: bool) -> "Cursor":
         return cls(_closure((rule, 0) for rule in rules), allow_all, {})
 
+    @classmethod
+    def partway(cls, states: Iterable[_State]) -> "Cursor":
+        """Each rule has matched that many of its parts. It allows nothing."""
+        return cls(_closure(states), False, {})
+
     def _find_shortcuts(self) -> None:
         rest = [rule.parts[at:] for rule, at in self._states if rule.action != "allow"]
         if all(type(parts[0]) is str for parts in rest):
@@ -147,6 +152,9 @@ class Cursor:
 
     def only_drops(self) -> "Cursor":
         return self._with(frozenset(s for s in self._states if s[0].action == "drop"), True)
+
+    def only_seal(self) -> "Cursor":
+        return self._with(frozenset(s for s in self._finished() if s[0].action == "encrypt"), True)
 
     def remaining(self) -> list[tuple[Rule, tuple[Part, ...]]]:
         """Each rule that matches here or may match below, with the parts that it has yet to."""

@@ -14,6 +14,7 @@ import ormsgpack
 from blake3 import blake3
 
 from .._errors import Corrupt, Error, MissingKey
+from .._format.folders import MARK, chunks_in
 from .._format.framing import parsing
 from .._format.header import FORMAT_VERSION
 from .._format.records import header_length
@@ -44,7 +45,7 @@ def _derive(key: bytes, purpose: str, size: int) -> bytes:
     return blake3(key, derive_key_context=f"casstore format 1 {purpose}").digest(size)
 
 
-class _Key:
+class Key:
     def __init__(self, key: bytes) -> None:
         # Imported here, since most programs never need it and it is slow to load.
         from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -53,6 +54,10 @@ class _Key:
         # Each use makes its own OpenSSL context, so threads may share it.
         self.cipher = AESSIV(_derive(key, "encryption", 64))
         self._mac_key = _derive(key, "authentication", 32)
+        self._file_key = _derive(key, "file salt", 32)
+
+    def file_hasher(self) -> blake3:
+        return blake3(key=self._file_key)
 
     def context(self, rule: str) -> bytes:
         return bytes([FORMAT_VERSION]) + self.id + rule.encode()
@@ -74,7 +79,7 @@ class _Cache:
 class Sealer:
     def __init__(self, provider: KeyProvider) -> None:
         self._provider = provider
-        self._keys: dict[bytes, _Key] = {}
+        self._keys: dict[bytes, Key] = {}
         self._cache = _Cache()
         self._texts = GrowingTexts()
 
@@ -92,12 +97,15 @@ class Sealer:
         cache = self._cache
         if cache.recent_bytes > _CACHE_BYTES:
             cache.older, cache.recent, cache.recent_bytes = cache.recent, {}, 0
-        key = next(self._each_key())
+        key = self.newest_key()
         context = key.context(rule)
         parts = _Parts(key, context, encoder, cache, self._texts)
         stream = parts.of_value(value)
         cache.recent_bytes += parts.cached_bytes
-        return Tagged(Tag.SEALED, [key.id, rule, key.mac(context, stream), stream])
+        # gc and copies have no key, and must still know which chunks its folders need.
+        chunks = chunks_in(encoder.pack(value)) if Tag.FOLDER in encoder.tags else b""
+        listed = [MARK, chunks] if chunks else []
+        return Tagged(Tag.SEALED, [key.id, rule, key.mac(context, stream), stream, *listed])
 
     def seal_encoded(self, encoded: bytes) -> Tagged:
         """For a value that marks itself as secret, and so has no rule."""
@@ -107,23 +115,29 @@ class Sealer:
         from cryptography.exceptions import InvalidTag
 
         with parsing("a sealed value"):
-            wanted, rule, mac, stream = payload
-            key = next((key for key in self._each_key() if key.id == wanted), None)
-            if key is None:
-                raise MissingKey(f"the value needs key {wanted.hex()}, which was not given")
+            wanted, rule, mac, stream = payload[:4]
+            key = self.key_with_id(wanted)
             context = key.context(rule)
             if not hmac.compare_digest(mac, key.mac(context, stream)):
                 raise Corrupt("a sealed value was altered")
             try:
                 sealed = list(_split(stream))
-                padded = (key.cipher.decrypt(part[4:], [context]) for part in sealed)
-                parts = [part[: part.rindex(0x80)] for part in padded]
+                parts = [unpadded(key.cipher.decrypt(part[4:], [context])) for part in sealed]
             except InvalidTag:
                 raise Corrupt("a sealed value was altered") from None
             self._texts.learn(context, parts, sealed)
             return b"".join(parts)
 
-    def _each_key(self) -> Iterator[_Key]:
+    def newest_key(self) -> Key:
+        return next(self._each_key())
+
+    def key_with_id(self, wanted: bytes) -> Key:
+        for key in self._each_key():
+            if key.id == wanted:
+                return key
+        raise MissingKey(f"the value needs key {wanted.hex()}, which was not given")
+
+    def _each_key(self) -> Iterator[Key]:
         try:
             keys = list(self._provider.data_keys())
         except Error:
@@ -134,14 +148,14 @@ class Sealer:
             raise MissingKey("the key provider gave no key")
         for key in keys:
             key = checked_key(key)
-            yield self._keys.get(key) or self._keys.setdefault(key, _Key(key))
+            yield self._keys.get(key) or self._keys.setdefault(key, Key(key))
 
 
 class _Parts:
     """Cuts a value's encoding into parts, and seals each."""
 
     def __init__(
-        self, key: _Key, context: bytes, encoder: Encoder, cache: _Cache, texts: GrowingTexts
+        self, key: Key, context: bytes, encoder: Encoder, cache: _Cache, texts: GrowingTexts
     ) -> None:
         self._key = key
         self._context = context
@@ -244,11 +258,18 @@ class _Parts:
     def _seal(self, part: bytes) -> bytes:
         if len(part) > _MAX_PART_BYTES:
             raise Refusal(f"is longer than the {_MAX_PART_BYTES:,} bytes that can be sealed whole")
-        # Never compressed: sizes are visible, and secrets sit beside text that others control.
-        step = max(_PAD_BYTES, 1 << max(0, len(part).bit_length() - 5))
-        padded = part + b"\x80" + bytes(-(len(part) + 1) % step)
-        sealed = self._key.cipher.encrypt(padded, [self._context])
+        sealed = self._key.cipher.encrypt(padded(part), [self._context])
         return len(sealed).to_bytes(4) + sealed
+
+
+def padded(part: bytes) -> bytes:
+    """Never compressed: sizes are visible, and secrets sit beside text that others control."""
+    step = max(_PAD_BYTES, 1 << max(0, len(part).bit_length() - 5))
+    return part + b"\x80" + bytes(-(len(part) + 1) % step)
+
+
+def unpadded(part: bytes) -> bytes:
+    return part[: part.rindex(0x80)]
 
 
 def _split(stream: bytes) -> Iterator[bytes]:

@@ -13,6 +13,7 @@ import ormsgpack
 from blake3 import blake3
 
 from .._errors import MissingKey
+from .._format.folders import StoredFolder
 from .._format.framing import parsing
 from .._format.tags import Tag
 from .decode import decode
@@ -89,6 +90,9 @@ class Comparer:
         elif tag == Tag.MAP:
             pairs = map(list, zip(payload[::2], payload[1::2], strict=True))
             payload = list(chain.from_iterable(sorted(pairs, key=self.digest_of)))
+        elif tag == Tag.FOLDER:  # neither where it was nor when its files were written
+            stored = StoredFolder.of(payload)
+            payload = [stored.listing, stored.chunks]
         elif tag == Tag.REFERENCE:
             payload = renamed(payload, self._names.rename)
         elif tag in (Tag.ENUM, Tag.EXCEPTION, Tag.DEFAULT_DICT) and payload[0] is not None:

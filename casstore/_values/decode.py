@@ -15,6 +15,7 @@ from . import (
     arrays,
     classes,
     exception_state,
+    folder,
     http_messages,
     models,
     objects,
@@ -34,7 +35,7 @@ BUILDERS: Builders = {
     tag: build
     for module in (
         *(standard, zones, classes, objects, models),
-        *(arrays, pandas, exception_state, http_messages),
+        *(arrays, pandas, exception_state, http_messages, folder),
     )
     for tag, build in module.BUILDERS.items()
 }

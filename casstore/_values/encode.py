@@ -14,11 +14,13 @@ from .._limits import MAX_DEPTH, MAX_OBJECT_DEPTH, MAX_STATE_BYTES
 from .arrays import array_lowering
 from .classes import registered_lowering
 from .exception_filter import ExceptionFilter
+from .folder import Folder
 from .holes import HOLE, LeftOut
 from .models import model_lowering
 from .naming import Refusal, are_one_class
 from .objects import object_lowering
 from .pandas import pandas_lowering
+from .references import lower_reference
 from .size import is_plainly_oversized
 from .standard import standard_lowering
 from .tree import SCALARS, Path, Tagged, children, contents, is_secret, path_text
@@ -64,8 +66,13 @@ class Encoder:
     """
 
     def __init__(
-        self, seal: Callable[[bytes], ormsgpack.Fragment] | None = None, extra: Lower | None = None
+        self,
+        seal: Callable[[bytes], ormsgpack.Fragment] | None = None,
+        extra: Lower | None = None,
+        lower_folder: Lower | None = None,
     ) -> None:
+        self._lower_folder = lower_folder
+        self._secret_depth = 0
         self.tags: set[int] = set()
         self._seal = seal
         self._extra = extra
@@ -93,6 +100,8 @@ class Encoder:
         if cls is Tagged:
             self.tags.add(value.tag)
             return value  # type: ignore[no-any-return]
+        if cls is Folder and self._secret_depth:
+            raise Refusal("holds a Folder, whose files only a contract can encrypt")
         known = self._lowerings.get(cls)
         try:
             lower = known or self._lowering(cls)
@@ -113,6 +122,8 @@ class Encoder:
         return node
 
     def _lowering(self, cls: type) -> Lower:
+        if cls is Folder and self._lower_folder:
+            return self._lower_folder
         lower = next(filter(None, (lowering(cls) for lowering in _LOWERINGS)), None)
         if lower is None and issubclass(cls, BaseException):
             return partial(_lower_exception, self._extra)
@@ -194,8 +205,10 @@ class Encoder:
         if self._depth >= MAX_OBJECT_DEPTH:
             raise Refusal(_TOO_DEEP)
         self._depth += 1
+        secret_depth = self._secret_depth
         try:
             tag, payload = node = self.lower(value)
+            self._secret_depth += tag == Tag.SECRET
             if tag in _SETS:
                 # A set's order differs between processes; its stored bytes must not.
                 members = sorted(map(self.pack, payload))
@@ -203,7 +216,7 @@ class Encoder:
             elif tag in PACKED_TAGS:
                 payload = self.pack(payload)
         finally:
-            self._depth -= 1
+            self._depth, self._secret_depth = self._depth - 1, secret_depth
         packed = ormsgpack.packb(ormsgpack.Ext(tag, payload))
         if tag in _CONSTANTS:
             self._constants[place] = value, packed  # holding it keeps its id from being reused
@@ -219,6 +232,8 @@ class Encoder:
         while pending:
             value, path, ancestors, objects = pending.pop()
             if type(value) in SCALARS or type(value) is ormsgpack.Fragment:
+                continue
+            if type(value) is Folder and self._lower_folder:  # lowering it would read its files
                 continue
             if any(value is ancestor for ancestor in ancestors):
                 return path, f"is a {_type_name(value)} that contains itself (a cycle)"
@@ -257,6 +272,17 @@ def memory_packer(extra: Lower) -> Callable[[Any], bytes]:
 def encode_in_memory(tree: Any) -> bytes:
     """Leaves secrets in clear, so the result must never be stored."""
     return Encoder(seal=ormsgpack.Fragment).encode(tree)
+
+
+def folders_in(value: Any) -> list[Folder]:
+    found: list[Folder] = []
+
+    def note(folder: Folder) -> Tagged | None:
+        found.append(folder)
+        return lower_reference(folder)
+
+    Encoder(ormsgpack.Fragment, lower_reference, note).encode(value)
+    return found
 
 
 def refused(path: Path, problem: str) -> Error:

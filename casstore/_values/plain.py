@@ -3,16 +3,19 @@
 import base64
 import datetime
 import math
+import os
 import sys
 from typing import Any
 
 from .._errors import Unserializable
+from .._format.folders import DIRECTORY, StoredFolder
 from .._format.framing import parsing
 from .._format.tags import Tag
 from .arrays import describe_array
 from .decode import BUILDERS, decode
 from .encode import Encoder
 from .hints import show
+from .listing import read_entries
 from .pandas.plain import TAGS as PANDAS_TAGS
 from .pandas.plain import plain_pandas
 from .tree import Tagged, children, contents, is_secret
@@ -79,6 +82,8 @@ def _node(node: Tagged) -> Any:
         if tag in _NAMED_TAGS:
             return _typed(payload[0].rpartition(":")[2], content)
         return _typed(payload[1], content) if tag in _LANGGRAPH_NAMED_TAGS else content
+    if tag == Tag.FOLDER:
+        return _folder(StoredFolder.of(payload))
     if tag == Tag.ENUM:
         return _plain(payload[1])
     if tag in (Tag.CLASS, Tag.TEXTUAL, Tag.LANGCHAIN_TEXT, Tag.ZONE_INFO, Tag.PYDANTIC_TIMEZONE):
@@ -96,6 +101,15 @@ def _node(node: Tagged) -> Any:
     if Tag.BIG_INT <= tag < Tag.ENUM or tag == Tag.ZONED_TIME:
         return _scalar(decode(Encoder().encode(node), builders=_BUILDERS))
     return {"$type": f"extension {tag}", "value": _plain(payload)}
+
+
+def _folder(stored: StoredFolder) -> dict[str, Any]:
+    """Each file's size, by its path."""
+    entries = read_entries(stored, None)
+    files = {os.fsdecode(e.name): e.size for e in entries if e.name and e.kind != DIRECTORY}
+    plain = {"$type": "Folder", "path": os.fsdecode(stored.path), "files": files}
+    sealed = sum(not entry.name for entry in entries)
+    return plain | ({"sealed": sealed} if sealed else {})
 
 
 def _typed(name: str, content: Any) -> dict[str, Any]:

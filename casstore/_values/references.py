@@ -4,6 +4,7 @@ from typing import Any
 
 from .._format.tags import Tag
 from .classes import held_attributes
+from .folder import Folder
 from .hints import is_hint, spell
 from .kinds import is_plain_class
 from .loaded import in_modules
@@ -21,6 +22,8 @@ _SENTINEL_MEMBERS = {
 def lower_reference(value: Any) -> Tagged | None:
     if value is ... or is_hint(value):
         return Tagged(Tag.REFERENCE, spell(value))
+    if type(value) is Folder:  # it counts by its role
+        return Tagged(Tag.REFERENCE, {"class": stored_name(Folder)})
     if is_sentinel(value):
         return Tagged(Tag.REFERENCE, {"class": stored_name(type(value))})
     if _is_named_function(value):

@@ -1,5 +1,6 @@
 """Verbs for the states in a run: save, restore, show and diff."""
 
+import os
 from typing import Annotated, Any
 
 import typer
@@ -38,6 +39,7 @@ from ..output import say, say_json, say_json_list, status
 from ..progress import progress
 from ..text import count, duration, ranges, size, when
 from ..text_diff import say_changed_lines
+from .folders import save_folder
 
 _CUT_NOTICE = "Long values are cut; --json gives them whole.", "dim"
 _LONG_TEXT = 100  # characters
@@ -50,7 +52,7 @@ def save(
         str,
         typer.Argument(
             metavar="FILE",
-            help="A JSON object, or JSON Lines with one a step; - is standard input.",
+            help="A JSON object, JSON Lines with one a step, or a directory; - is standard input.",
         ),
     ],
     label: Annotated[
@@ -61,22 +63,27 @@ def save(
     key_file: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Add a JSON file to a run as its next step."""
+    """Add a JSON file, or a directory's files, to a run as its next step."""
     check_name(run, "run name")
     if label is not None:
         label = as_text(label)
         check_name(label, "label", allow_empty=True)
-    contract, keyring, source = load_contract(contract_file), load_keyring(key_file), Input(file)
-    total = _check_states(source, Guard(contract, Sealer(keyring) if keyring else None), label)
-    steps = []
-    with (
-        open_store(location, key_file, contract, create=True) as store,
-        progress("Saving", total) as meter,
-    ):
-        for _, state in source.values():
-            snapshot = store.run(run).save(state, label=label)
-            steps.append(snapshot.step)
-            meter.tick()
+    contract = load_contract(contract_file)
+    if file != "-" and os.path.isdir(file):
+        with open_store(location, key_file, contract, create=True) as store:
+            snapshot = save_folder(store, run, file, label)
+        steps, total = [snapshot.step], 1
+    else:
+        keyring, source, steps = load_keyring(key_file), Input(file), []
+        total = _check_states(source, Guard(contract, Sealer(keyring) if keyring else None), label)
+        with (
+            open_store(location, key_file, contract, create=True) as store,
+            progress("Saving", total) as meter,
+        ):
+            for _, state in source.values():
+                snapshot = store.run(run).save(state, label=label)
+                steps.append(snapshot.step)
+                meter.tick()
     if as_json:
         say_json({"run": run, "saved": total, "step": snapshot.step, "id": snapshot.id})
     else:
@@ -194,7 +201,8 @@ def diff(
     was_cut = False
     for change in changes:
         texts = [text for side in _SIDES if type(text := change.get(side)) is str]
-        if len(texts) == 2 and max(map(len, texts)) > _LONG_TEXT and texts[0] != texts[1]:
+        is_long = any(len(text) > _LONG_TEXT or "\n" in text for text in texts)
+        if len(texts) == 2 and is_long and texts[0] != texts[1]:
             was_cut |= say_changed_lines(change["path"], *texts)
             continue
         for side, (mark, style) in _SIDES.items():

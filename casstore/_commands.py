@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
-from .._engine import Engine
-from .._format.framing import utf8
+from ._engine import Engine
+from ._format.framing import utf8
 
 
 def command(engine: Engine, verb: str, arguments: Sequence[str], *options: str) -> str:

@@ -1,0 +1,1 @@
+"""Saves folders of files as chunks, and checks them out."""

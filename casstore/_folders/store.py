@@ -1,0 +1,120 @@
+"""An open store's folders: saves them, and remembers what it last read of each."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._engine import Engine
+from .._errors import Error, NotFound
+from .._format import heads
+from .._format.folders import StoredFolder, marked_nodes
+from .._format.framing import utf8
+from .._format.header import FOLDERS
+from .._format.tags import Tag
+from .._guard import Guard
+from .._secrets.enforcing import Captured
+from .._secrets.file_rules import stored_rules
+from .._secrets.patterns import Cursor
+from .._values.folder import Folder, folder_of
+from .._values.listing import Entry, read_entries, with_packed
+from .capture import Capture, Progress, check_allowed, cursor_for, folder_node
+from .ignoring import IgnoreFile
+from .restored import RestoredFiles
+from .scanning import Directory, Scan, Scope
+
+_REMEMBERED_ENTRIES = 300_000
+
+
+class LastRead(NamedTuple):
+    entries: dict[bytes, Entry]
+    directories: dict[bytes, Directory]
+
+
+class Folders:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.progress: Progress | None = None
+        self._lock = threading.Lock()
+        self._last_read: dict[object, LastRead] = {}  # least recently saved first
+
+    def restore(self, guard: Guard, payload: Any) -> Folder:
+        folder = folder_of(payload)
+        folder._files = RestoredFiles(self, guard, StoredFolder.of(payload))
+        return folder
+
+    def capture(self, guard: Guard, folder: Folder, cursor: Cursor, *, is_step: bool) -> Captured:
+        """A call may be the one that makes its folder, so only a step needs it to be there."""
+        if is_step and not os.path.lexists(folder):
+            raise NotFound(f"there is no folder at {str(folder)!r}; nothing was stored")
+        scope = self.scope(folder, folder.path, guard, cursor_for(guard, folder, cursor))
+        known = self.last_read(scope, guard)
+        scan = Scan(scope, known.directories)
+        if not scope.cursor.allowed:
+            _check_allowed(scan)
+        capture = self.read(scan, known.entries, guard)
+        if not guard.is_read_only:
+            entries = {entry.name: entry for entry in capture.entries}
+            self._remember(_key(scope, guard), LastRead(entries, scan.directories))
+        drops = {rule for directory in scan.directories.values() for rule in directory.drops}
+        return Captured(folder_node(folder, scope.cursor, capture.entries), drops, capture)
+
+    def read(self, scan: Scan, known: dict[bytes, Entry], guard: Guard) -> Capture:
+        if guard.is_read_only:
+            return Capture(scan, known, None, guard.sealer)
+        self.engine.log.header.add(FOLDERS)  # before any chunk, since a backend may go by it
+        return Capture(scan, known, self.engine.backend, guard.sealer, self.progress)
+
+    def scope(self, folder: Folder, root: Path, guard: Guard, cursor: Cursor) -> Scope:
+        key_file, excluded = guard.sealer.key_file if guard.sealer else None, set()
+        for path in (path for path in (self.engine.directory, key_file) if path):
+            with suppress(OSError):
+                excluded.add(((status := os.stat(path)).st_dev, status.st_ino))
+        return Scope(root, IgnoreFile(b"", utf8("\n".join(folder._ignore))), cursor, excluded)
+
+    def last_read(self, scope: Scope, guard: Guard) -> LastRead:
+        """A process that has not read the folder yet goes by the run's latest step."""
+        if known := self._last_read.get(_key(scope, guard)):
+            return known
+        place = os.fsencode(scope.root), sorted(map(list, stored_rules(scope.cursor)))
+        key_id = guard.sealer and guard.sealer.newest_key().id
+        for stored, entries in self.latest_folders(guard):
+            if (stored.path, stored.rules) == place:
+                usable = (e for e in entries if not e.seal or e.seal[0] == key_id)
+                return LastRead({entry.name: with_packed(entry) for entry in usable}, {})
+        return LastRead({}, {})
+
+    def latest_folders(self, guard: Guard) -> Iterator[tuple[StoredFolder, list[Entry]]]:
+        """Those in the run's latest step that can be read."""
+        view = self.engine.log.view(heads.run_key(guard.run))
+        with suppress(Error):
+            has_folders = FOLDERS in view.read_head().features
+            pending = [*view.load_step(-1)[1].values()] if has_folders else []
+            while pending:
+                for tag, payload in marked_nodes(pending.pop()):
+                    if tag == Tag.FOLDER:
+                        stored = StoredFolder.of(payload)
+                        yield stored, read_entries(stored, guard.unseal)
+                    elif guard.unseal:
+                        pending.append(guard.unseal(payload))
+
+    def _remember(self, key: object, read: LastRead) -> None:
+        with self._lock:
+            self._last_read.pop(key, None)
+            self._last_read[key] = read
+            sizes = {key: len(read.entries) + 100 for key, read in self._last_read.items()}
+            while sum(sizes.values()) > _REMEMBERED_ENTRIES:
+                del sizes[oldest := next(iter(sizes))], self._last_read[oldest]
+
+
+def _key(scope: Scope, guard: Guard) -> object:
+    """All that an entry or a directory's list depends on, besides the files."""
+    rules = frozenset(stored_rules(scope.cursor))
+    return scope.root, scope.ignore, rules, guard.sealer and guard.sealer.newest_key().id
+
+
+def _check_allowed(scan: Scan) -> None:
+    for name, cursor in zip(scan.names, scan.cursors, strict=True):
+        check_allowed(cursor, scan.root + name, is_directory=name + b"/" in scan.directories)
