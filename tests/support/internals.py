@@ -17,7 +17,7 @@ from casstore._log.view import View, stored_heads
 from casstore._maintenance.retention import Policy
 from casstore._snapshots import live_value as live_value
 from casstore._values.tree import Unpacker
-from casstore.backends._lmdb import LmdbBackend, tables
+from casstore.backends._lmdb import LmdbBackend, packing, tables
 
 # The modules that order, build and cache a commit.
 WRITE_PATH = ("casstore._log",)
@@ -93,8 +93,11 @@ def everything_in(path):
     """The raw files, and also each chunk and segment decompressed, since zstd hides plain text."""
     parts = [file.read_bytes() for file in Path(path).iterdir()]
     with closing(open_backend(path)) as backend:
-        chunks = backend._directory.read(lambda txn: list(tables.scan(txn, tables.CHUNKS)))
-        parts += [decode_chunk(key[1:], stored) for key, stored in chunks]
+        prefixes = packing.CHUNKS, packing.POINTERS
+        ids = backend._directory.read(
+            lambda txn: [key[1:] for prefix in prefixes for key, _ in tables.scan(txn, prefix)]
+        )
+        parts += [decode_chunk(*item) for item in backend.chunks(ids).items()]
         for key, _ in stored_heads(backend, b""):
             if key != b"!":
                 parts += [bytes(segment.stream) for segment in View(backend, key).segments()]
