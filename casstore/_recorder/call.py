@@ -1,9 +1,9 @@
 """One call of a recorded function, from its arguments to the entries that log it."""
 
 import inspect
+import os
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,17 +16,17 @@ from .._log.notes import Note
 from .._log.operations import Draft
 from .._log.pieces import Inline
 from .._values.decode import BUILDERS, decode
-from .._values.encode import folders_in
 from .._values.folder import Folder, path_mark
 from .._values.secret import Secret
 from . import entries, raised
 from .context import Task
 from .fingerprints import fingerprint, fingerprint_arguments
+from .folder_roles import Role, by_role, nested
 from .safe_point import current_task
 from .slots import IDENTIFYING, Place, Slot, Spelling
 from .spec import Spec, call_beside
 
-_FOLDER_ROLE = b"casstore:Folder"  # as stored arguments spell one, unless a contract hides it
+_FOLDER_ROLE = b"casstore:Folder"  # as stored arguments spell one, unless they are sealed
 
 
 class Outcome(NamedTuple):
@@ -59,7 +59,9 @@ class Call:
     guard: Guard
     task: Task | None = None
     parts: dict[str, Part] = field(default_factory=dict)
-    folders: dict[str, Any] = field(default_factory=dict)  # by parameter: one, or a list
+    folders: dict[Role, Folder] = field(default_factory=dict)  # among its arguments
+    # Picks its slot among those that differ only in their folders.
+    choose: "Callable[[Call, Iterable[Slot]], Slot | None] | None" = None
     key: bytes | None = None  # the fingerprint of what the tool's key function gave
     hidden: bytes | None = None  # tells it from calls that differ only in dropped arguments
     receiver: object = None  # the object whose method it is, unless that is part of its identity
@@ -105,9 +107,9 @@ class Call:
         return tuple(Inline(name.encode(), data).line for name, data in self.values.items())
 
     @property
-    def signature(self) -> tuple[Place, bytes | Spelling]:
+    def signature(self) -> Hashable:
         """Calls that share it are the same call."""
-        return self.place, self.key or self.spelling
+        return self.place, self.key or self.spelling, *self.folders.values()
 
     @property
     def holds_handle(self) -> bool:
@@ -167,22 +169,18 @@ class Call:
             self.parts["args"] = self.part("args", stored)
         except Unserializable as error:
             if self.is_volatile:
+                self.folders = by_role(arguments)
                 return
             raise Unserializable(
                 f"cannot record a call of {spec.name!r}: {error}, or list it in ignore="
             ) from None
-        if _FOLDER_ROLE in (self.parts["args"].data or b"") or guard.contract._encoded:
-            self._capture_folders(arguments)
+        data, _, features, _ = self.parts["args"]
+        if features and (_FOLDER_ROLE in (data or b"") or guard.contract.encrypt):
+            self.folders = by_role(arguments)
         if spec.key:
             self._capture_key(call_beside(spec.key, self.bound))
         elif self.parts["args"].drops:
             self._capture_dropped(older)
-
-    def _capture_folders(self, arguments: dict[str, Any]) -> None:
-        for name, value in () if self.is_volatile else arguments.items():
-            with suppress(Unserializable):  # the contract drops it
-                if found := folders_in(value):
-                    self.folders[name] = value if type(value) is Folder else found
 
     def _capture_key(self, key: object) -> None:
         name = self.spec.name
@@ -222,13 +220,17 @@ class Call:
     def draft(self, status: str, note: Note | None = None, **parts: Part) -> Draft:
         arguments = {} if status == entries.RETRY else self.parts
         note = self.note(status) | (note or {})
-        if "folders" in parts:
-            note["folders"] = list(map(path_mark, listed(self.folders.values())))
+        if entries.FOLDERS in parts:
+            folders = self.folders.values()
+            note[entries.FOLDERS] = list(map(path_mark, folders))
+            if absent := [path_mark(folder) for folder in folders if not os.path.lexists(folder)]:
+                note["absent"] = absent
         return call_draft(self.guard, note, arguments | parts)
 
     def folders_now(self) -> dict[str, Part]:
         """Empty if it has none."""
-        return {"folders": self.part("folders", self.folders)} if self.folders else {}
+        name = entries.FOLDERS
+        return {name: self.part(name, nested(self.folders))} if self.folders else {}
 
     def ending(self, outcome: Outcome) -> Ending:
         note: Note = {}
@@ -258,7 +260,3 @@ class Call:
                 f"cannot record what {self.spec.name!r} returned: {error}. A handle, such as a"
                 " connection, belongs inside a function marked casstore.restartable"
             ) from None
-
-
-def listed(folders: Iterable[Folder | list[Folder]]) -> list[Folder]:
-    return [each for one in folders for each in (one if isinstance(one, list) else [one])]

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 
 from .._call_drafts import stored_key
 from .._values.comparable import Comparer
@@ -53,6 +54,13 @@ class Candidates:
 
     def find(self, call: Call) -> Slot | None:
         """The earliest one like `call` that has not been asked for."""
+        first = self._first_alike(call)
+        if first is None or call.choose is None:
+            return first
+        twins = (s for s in self.untaken() if s is not first and s.spelling == first.spelling)
+        return call.choose(call, chain([first], twins))
+
+    def _first_alike(self, call: Call) -> Slot | None:
         first = _first(self._queue)
         is_key_withheld = call.key and "key" not in call.values
         if first is None or (first.spelling == call.spelling and not is_key_withheld):

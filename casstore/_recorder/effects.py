@@ -25,7 +25,7 @@ from .driving import Driver
 from .identity import changed_arguments
 from .ledger import UNDER_WAY, Effect, Overtaken, effect_write
 from .misses import warn
-from .outcomes import logged_outcome, miss, replay_folders
+from .outcomes import logged_outcome, miss, note_returned_folders, replay_folders
 from .process_lock import ProcessLock
 from .session import Session
 from .spec import call_beside
@@ -38,6 +38,7 @@ async def run_effect(session: Session, call: Call, driver: Driver) -> Outcome:
     refusal = await logged_outcome(session, call, driver) if was_refused else None
     if slot and refusal and refusal.error is not None:
         await _follow(call, driver, slot.note)
+        await replay_folders(session, call, driver, None)
         session.remember_error(refusal.error, call, is_tentative=False)
         return refusal
     around = [*call.ancestors(), call]
@@ -100,6 +101,7 @@ class _Attempt:
                     await _follow(call, self._driver, effect.note)
                 if effect.head.status != heads.BEGUN:
                     replayed = self._replay(effect)
+                    self._warn_of_missing_edits(effect)
                     await replay_folders(session, call, self._driver, replayed.value)
                     return replayed
                 if outcome := await self._reconcile(effect):
@@ -125,6 +127,15 @@ class _Attempt:
             await self._driver.become_async()
             outcome = await self._driver.invoke(outcome.unwrap, Scope(session, call))
         return await self._finish(outcome)
+
+    def _warn_of_missing_edits(self, effect: Effect) -> None:
+        """They are in the log of the run that applied it."""
+        session, call = self._session, self._call
+        if call.folders and not call.slot and effect.note.get("run") != session.key:
+            warn(
+                f"the effect {effect.label!r} was applied in another fork of run {session.name!r},"
+                " so any edits that it made to its folders are not made here"
+            )
 
     def _check_arguments(self, effect: Effect) -> None:
         call, unseal = self._call, self._engine.guard.unseal
@@ -178,6 +189,8 @@ class _Attempt:
             raise await self._still_in_doubt(effect, "began, and no result was stored")
         if not await store(self._lock.take):
             raise InDoubt(f"the effect {effect.label!r} {UNDER_WAY}")
+        if call.folders:  # an answer is logged with them
+            await store(lambda: session.folders.prepare(call))
         function = partial(call_beside, reconcile, call.bound)
         call.is_reconciling = True
         outcome = await self._driver.invoke(function, Scope(session, call))
@@ -213,6 +226,7 @@ class _Attempt:
             status = heads.ENCLOSED if self._scope else heads.APPLIED
             await store(lambda: self._record(entries.OK, status, note, parts))
             session.ledger.reached(self._key, self._scope_ticket)
+            await note_returned_folders(session, self._driver, parts, outcome.value)
         elif call.is_refused_by(outcome.error):
             await store(lambda: self._record(entries.NOT_APPLIED, heads.NOT_APPLIED, note, parts))
             session.ledger.reached(self._key, None)

@@ -1,4 +1,4 @@
-"""The notes of the recorder's log entries, whose fields are args, result, error, id, key and check.
+"""The notes of the recorder's log entries. Fields: args, result, error, id, key, check and folders.
 
     call      the function's name
     type      tool, restartable, effect or question
@@ -21,6 +21,8 @@
     cut       its caller closed the stream before its end
     returns   the last item is the generator's return value
     effect    the key of the effect's or the question's own record
+    folders   the marks of the paths of the folders in the field of that name
+    absent    the marks of those that did not exist
     forgets   the position of an outcome that is never to be replayed; `key` lets the index find it
 
 The entries that end a recording have no ticket, and the fields error and traceback:
@@ -38,11 +40,13 @@ An effect's own record also has:
 
 TOOL, RESTARTABLE, EFFECT, QUESTION = "tool", "restartable", "effect", "question"
 
-BEGUN = "begun"  # written only for effects, and for calls that later entries must refer to
+BEGUN = "begun"  # only for effects, calls with folders, and calls that later entries refer to
 OK = "ok"
 ERROR = "error"
 RETRY = "retry"  # the outcome before it is not to be replayed
 NOT_APPLIED = "not applied"
+
+FOLDERS = "folders"  # a field, and a key of the note
 
 AGENT_RUN = "agent run"  # the tool whose result starts the ids of an agent's effects
 

@@ -1,5 +1,6 @@
 """Puts a call's outcome into the log, and decides whether one that is there can be replayed."""
 
+from .._call_drafts import Part
 from .._errors import ContractViolation, ReplayMiss, Unserializable
 from .._format.header import FOLDERS
 from .._log.notes import Note
@@ -46,11 +47,19 @@ async def log_outcome(
     await driver.store(lambda: session.log(call, draft, is_progress=will_replay, settles=settles))
     if error is not None:
         session.remember_error(error, call, is_tentative=True)
+    await note_returned_folders(session, driver, parts, outcome.value)
     return outcome
 
 
+async def note_returned_folders(
+    session: Session, driver: Driver, parts: dict[str, Part], result: object
+) -> None:
+    if "result" in parts and FOLDERS in parts["result"].features:
+        await driver.store(lambda: session.folders.returned(result))
+
+
 async def replay_folders(session: Session, call: Call, driver: Driver, result: object) -> None:
-    if FOLDERS in session.head.features:
+    if call.folders or FOLDERS in session.head.features:
         await driver.store(lambda: session.folders.replayed(call, result))
 
 

@@ -3,10 +3,10 @@
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from .._call_drafts import call_draft
 from .._engine import Engine
@@ -25,6 +25,7 @@ from .dropped_calls import check_calls_kept
 from .effect_locks import EffectLocks
 from .endings import failure_drafts, status_after, unused_drafts
 from .failures import Failures
+from .folders import SessionFolders
 from .in_flight import InFlight
 from .ledger import Effect, Ledger
 from .log_reader import LogReader
@@ -35,9 +36,6 @@ from .pending_calls import PendingCalls
 from .safe_point import Activity, current_task
 from .slots import TICKET_BITS
 from .strict import StrictReplay
-
-if TYPE_CHECKING:
-    from .folders import SessionFolders
 
 _MAX_OPEN_BOUNDS = 20_000  # past this, listing the calls still to replay would bloat each step
 _UNSAFE = {"unsafe": True}
@@ -58,7 +56,7 @@ class Session:
         self.name = name
         self.key = heads.run_key(name)
         self.mode = mode
-        self.is_behind_disk = mode.from_start  # folders may hold work that it has not come to
+        self.is_unfinished = False  # the last attempt did not end cleanly, or the run is a fork
         self.marks: Note = {}  # for the note of each call's entries
         self.replay_only = mode.replay_only
         self.pid = os.getpid()
@@ -80,12 +78,6 @@ class Session:
         self.streams = OpenStreams()
         self.strict: StrictReplay | None = None
 
-    @cached_property
-    def folders(self) -> "SessionFolders":
-        from .folders import SessionFolders
-
-        return SessionFolders(self)
-
     def open(self) -> None:
         if not self.replay_only:
             self._release = self.engine.log.hold(self.key, self.name)
@@ -101,7 +93,7 @@ class Session:
         head = view.read_head() if self.replay_only else view.find_head()
         self.head = head = head or Head(self.name)
         check_kind(head, heads.SNAPSHOTS)
-        self.is_behind_disk |= head.status in (heads.RUNNING, heads.FAILED)
+        self.is_unfinished = head.status != heads.FINISHED
         if mode.from_start:
             check_calls_kept(view, head.last, is_resuming=False)
         if not self.replay_only:
@@ -116,6 +108,7 @@ class Session:
         self.ledger = Ledger(self.engine, self.key, self.head, self.marks)
         self.log_reader = log = LogReader(view, self.guard)
         self.misses = Misses(log)
+        self.folders = SessionFolders(weakref.proxy(self))  # so that no cycle delays its end
         self.pending = PendingCalls(log, self.head, self.mode, has_failed=has_failed)
 
     def _claim(self, head: Head) -> None:
@@ -273,6 +266,8 @@ class Session:
         with self.lock:
             self._in_flight.check_distinct(call)
             self.is_sequential &= self._opener == (threading.get_ident(), current_task())
+            if call.folders:
+                call.choose = self.folders.choose
             earlier_try = self._in_flight.take_abandoned(call)
             call.slot = earlier_try.slot if earlier_try else self.pending.take(call)
             self.failures.begin(call)
@@ -336,6 +331,7 @@ class Session:
             if self.mode.from_start:
                 check_calls_kept(view, self.head.last, is_resuming=True)
                 self.pending.resume(None)
+                self._resume_folders(self.head, None, default)
                 return None
             state, ranges = None, [(1, positions.END)]
             head = view.read_head()
@@ -344,11 +340,14 @@ class Session:
                 manifest = view.at(boundary)
                 state = self.guard.open(view.head, manifest, view.load(manifest))
                 ranges = unapplied_ranges(boundary, manifest.note)
-                if FOLDERS in head.features:
-                    self.folders.resumed(state, default, boundary)
             self.pending.resume(ranges)
             self.misses.forget()
+            self._resume_folders(head, state, default)
             return state
+
+    def _resume_folders(self, head: Head, state: dict[str, Any] | None, default: object) -> None:
+        if FOLDERS in head.features or self.guard.contract._encoded:
+            self.folders.resumed(state, default, head)
 
     def boundary(self, *, merge: bool) -> Boundary:
         """For a state that is about to be captured."""

@@ -43,6 +43,7 @@ class Slot:
     was_forgotten: bool = False  # it or a call inside it, at any time
     is_taken: bool = False
     has_inner_calls: bool = False
+    inner_with_folders: "list[Slot]" = field(default_factory=list)  # at any depth
     positions: list[int] = field(default_factory=list)  # of its entries, and its descendants'
     effects: list[bytes] = field(default_factory=list)  # the effects among them
     applied: list[bytes] = field(default_factory=list)  # those with a result
@@ -97,7 +98,7 @@ class Slot:
             fields = (entry.fields.get(name.encode()) for name in IDENTIFYING)
             self.spelling = tuple(field.line for field in fields if field)
             self.arguments = entry.position
-        if status == entries.BEGUN and b"folders" in entry.fields:
+        if status == entries.BEGUN and entries.FOLDERS in note:
             self.before = entry.position
         effect = note.get("effect", b"")
         self.place = Place(self.within, note["call"], note.get("version"), effect)
@@ -133,6 +134,7 @@ def read_slots(records: Iterable[Manifest], *, has_failed: bool) -> dict[int, Sl
         if slot.within in slots:
             outer = slots[slot.within]
             outer.has_inner_calls = True
+            outer.inner_with_folders += slot.inner_with_folders + ([slot] if slot.before else [])
             outer.positions += slot.positions
             outer.was_forgotten |= slot.was_forgotten
             outer.effects += slot.effects
