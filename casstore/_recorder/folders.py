@@ -92,7 +92,7 @@ class SessionFolders:
             for role, live in call.folders.items():
                 if role in after:
                     self._replay(slot, role, after[role], live)
-            for live, before in () if after else own:  # a person has settled the effect
+            for live, before in () if after else own:  # as when a person settled an effect
                 self._check_out(before, live, _Span(slot.before, slot.before))
             if slot.outcome:
                 span = _Span(slot.before or slot.outcome, slot.outcome)

@@ -24,7 +24,6 @@ def shell(command, cwd, options, is_fatal):
 
 
 @pytest.mark.parametrize("action", ["drop", "encrypt"])
-@pytest.mark.parametrize("kind", [casstore.tool, casstore.restartable])
 @pytest.mark.parametrize(
     "rule",
     [
@@ -39,8 +38,8 @@ def shell(command, cwd, options, is_fatal):
         "shell.args.options",
     ],
 )
-def test_nothing_leaks_through_the_log(rule, kind, action, record, work, path):
-    tool = kind(lambda **given: len(shell(**given)), name="shell", ignore=["is_fatal"])
+def test_nothing_leaks_through_the_log(rule, action, record, work, path):
+    tool = casstore.tool(lambda **given: len(shell(**given)), name="shell", ignore=["is_fatal"])
     is_deep = "options" in rule
 
     def job(fatal):

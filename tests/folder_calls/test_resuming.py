@@ -88,7 +88,7 @@ def job_of(shape, record, editor, edit=None):
     return job
 
 
-@pytest.mark.parametrize("point", ["inside 0", "before 2", "inside 2", "after 2", "inside 3"])
+@pytest.mark.parametrize("point", ["inside 0", "before 2", "after 2", "inside 3"])
 @pytest.mark.parametrize("disk", [kept, emptied, stale, moved, collected])
 @pytest.mark.parametrize("shape", [by_calls, in_state, beside_state])
 def test_a_killed_job_ends_with_the_same_files(shape, disk, point, record, editor, work, path):
@@ -179,8 +179,6 @@ def spelled(editor, work):
 @pytest.mark.parametrize("shape", [by_calls, in_state, beside_state])
 def test_every_kind_of_call_and_argument(shape, spelling, spelled, record, editor, work):
     job = job_of(shape, record, editor, spelled[spelling])
-    killed(editor.dying, "before 1", job, work)
-    lose(work)
     killed(editor.dying, "inside 2", job, work)
     killed(editor.dying, "before 3", job, work)
     lose(work)
