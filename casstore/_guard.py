@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import ormsgpack
 
@@ -28,11 +28,18 @@ from ._values.folder import Folder
 from ._values.tree import Encoded, Unseal, is_sealed, path_text, read_tree
 
 
+class StoredField(NamedTuple):
+    kind: str  # of its run
+    note: Note  # of its record
+    name: str
+    data: Encoded
+
+
 class FolderStore(Protocol):
     def capture(self, guard: "Guard", folder: Folder, cursor: Cursor, *, is_step: bool) -> Captured:
         """Reads its files."""
 
-    def restore(self, guard: "Guard", payload: Any) -> Folder:
+    def restore(self, guard: "Guard", field: StoredField | None, payload: Any) -> Folder:
         """One that can be checked out."""
 
 
@@ -143,11 +150,11 @@ class Guard:
         assert self.folders is not None
         return self.folders().capture(self, folder, cursor, is_step=is_step)
 
-    def builders(self, builders: Builders = BUILDERS) -> Builders:
+    def builders(self, builders: Builders = BUILDERS, field: StoredField | None = None) -> Builders:
         """With these, a folder can be checked out."""
         if self.folders is None:
             return builders
-        return {**builders, Tag.FOLDER: partial(self.folders().restore, self)}
+        return {**builders, Tag.FOLDER: partial(self.folders().restore, self, field)}
 
     def check(self, head: Head, manifest: Manifest, name: str, data: Encoded) -> None:
         """A reader's own contract binds every record; a run's binds those written under it."""
@@ -170,10 +177,11 @@ class Guard:
         builders: Builders = BUILDERS,
     ) -> dict[str, Any]:
         """Decodes in place, so that each field's bytes are freed as its objects appear."""
-        if FOLDERS in head.features:
-            builders = (self if self.run else self.in_run(head.name)).builders(builders)
         for name in values:
             self.check(head, manifest, name, values[name])
+            if FOLDERS in head.features:
+                field = StoredField(head.kind, manifest.note, name, values[name])
+                builders = (self if self.run else self.in_run(head.name)).builders(builders, field)
             try:
                 values[name] = decode(values[name], self.unseal, builders)
             except (MissingKey, Unserializable) as error:

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Set
 from operator import index
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, NoReturn, SupportsIndex
+
+import ormsgpack
 
 from ._engine import Engine
-from ._errors import InvalidInput, NotFound, Outdated, Unserializable
+from ._errors import ContractViolation, InvalidInput, NotFound, Outdated, Unserializable
 from ._format import positions
 from ._format.heads import Head
 from ._guard import Guard
 from ._limits import check_name
 from ._log.operations import Draft, Expect, Write
-from ._values.encode import encode_in_memory
+from ._values.encode import Encoder
+from ._values.folder import Folder
 from ._values.secret import Secret
 from ._values.tree import read_tree
 
@@ -57,7 +60,18 @@ def update_draft(
     appended = {name: bytes(data) for name, data in added.values.items()}
     draft = _joined(draft, added._replace(values={}))
     draft = draft._replace(merge=True, appended=appended, removed=removed)
-    return Update(draft, read_tree(encode_in_memory(whole)) if whole else {})
+    if not whole:
+        return Update(draft, {})
+    encoder = Encoder(ormsgpack.Fragment, lower_folder=_refuse_folder)
+    return Update(draft, read_tree(encoder.encode(whole)))
+
+
+def _refuse_folder(folder: Folder) -> NoReturn:
+    """Its files must be read now, under rules that are not known until its index is."""
+    raise ContractViolation(
+        f"cannot append {folder!r} to a list in which the contract names an index; save the whole"
+        " list"
+    )
 
 
 def with_whole_lists(

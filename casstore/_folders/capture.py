@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -21,10 +21,8 @@ from .._values.folder import Folder
 from .._values.listing import Entry, join_entries, with_packed
 from .._values.tree import Tagged
 from ..backends import Backend
-from .contents import ContentWriter
+from .contents import ByteCounter, ContentWriter, Progress
 from .scanning import Scan, reading, stamp
-
-Progress = Callable[[int, int], None]  # bytes done, and in all
 
 # What was a file at the scan may be a link or a pipe by now.
 _READ_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK
@@ -53,13 +51,11 @@ class Capture:
         ]
         unread = [at for at, entry in enumerate(found) if entry is None]
         earlier = (entry.chunks for at in unread if (entry := known.get(scan.names[at])))
-        writer = ContentWriter(self._sink, sealer, set(split_ids(b"".join(earlier))))
-        done, total = 0, sum(scan.statuses[at].st_size for at in unread)
+        total = sum(scan.statuses[at].st_size for at in unread)
+        counter = ByteCounter(progress, total) if progress else None
+        writer = ContentWriter(self._sink, sealer, set(split_ids(b"".join(earlier))), counter)
         for at in unread:
-            if progress:
-                progress(done, total)
             found[at] = self._read(at, writer)
-            done += scan.statuses[at].st_size
         self.entries = list(filter(None, found))
 
     def _read(self, at: int, writer: ContentWriter) -> Entry | None:

@@ -1,8 +1,8 @@
 """From a file's bytes to chunks, and back."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import IO
+from typing import IO, TypeVar
 
 from .._errors import Corrupt, MissingKey
 from .._format.chunks import ID_BYTES, chunk_id, cut, decode_chunk, encode_file_chunk
@@ -19,11 +19,34 @@ _SEALED_BLOCK_BYTES = (256 << 10) - 1  # padding adds one byte
 _FETCH_CHUNKS = 128
 
 
+Progress = Callable[[int, int], None]  # bytes done, and in all
+Block = TypeVar("Block", bound=bytes | memoryview)
+
+
+class ByteCounter:
+    def __init__(self, progress: Progress, total: int) -> None:
+        self._progress = progress
+        self._done, self._total = 0, total
+
+    def counted(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        for block in blocks:
+            self._done = min(self._done + len(block), self._total)  # a sealed block is longer
+            self._progress(self._done, self._total)
+            yield block
+
+
 class ContentWriter:
     """Gives the sink each chunk that is not `stored`. With no sink, it only works out the ids."""
 
-    def __init__(self, sink: ChunkSink | None, sealer: Sealer | None, stored: set[bytes]) -> None:
-        self.sink = sink
+    def __init__(
+        self,
+        sink: ChunkSink | None,
+        sealer: Sealer | None,
+        stored: set[bytes],
+        counter: ByteCounter | None = None,
+    ) -> None:
+        self._sink = sink
+        self._counter = counter
         self._sealer = sealer
         self._stored = stored
 
@@ -44,11 +67,11 @@ class ContentWriter:
 
     def _with_chunks(self, entry: Entry, pieces: Iterable[bytes | memoryview]) -> Entry:
         ids, size = [], 0
-        for piece in pieces:
+        for piece in self._counter.counted(pieces) if self._counter else pieces:
             ids.append(address := chunk_id(piece))
             size += len(piece)
-            if self.sink is not None and address not in self._stored and address not in self.sink:
-                self.sink.add_encoded(address, encode_file_chunk(piece))
+            if self._sink is not None and address not in self._stored and address not in self._sink:
+                self._sink.add_encoded(address, encode_file_chunk(piece))
         return entry._replace(size=size, chunks=b"".join(ids))
 
 
@@ -72,7 +95,7 @@ def read_contents(
     backend: Backend, sealer: Sealer | None, entries: Sequence[Entry]
 ) -> Iterator[tuple[Entry, Iterator[bytes]]]:
     """Each entry with its bytes, which must be read before the next entry is."""
-    chunks = _fetched(backend, (address for e in entries for address in split_ids(e.chunks)))
+    chunks = fetched(backend, entries)
     for entry in entries:
         blocks: Iterator[bytes] = islice(chunks, len(entry.chunks) // ID_BYTES)
         if entry.seal and entry.name and sealer:
@@ -80,7 +103,9 @@ def read_contents(
         yield entry, _of_size(entry, blocks) if entry.name else blocks
 
 
-def _fetched(backend: Backend, ids: Iterator[bytes]) -> Iterator[bytes]:
+def fetched(backend: Backend, entries: Iterable[Entry]) -> Iterator[bytes]:
+    """The content of each of their chunks."""
+    ids = (address for entry in entries for address in split_ids(entry.chunks))
     while batch := list(islice(ids, _FETCH_CHUNKS)):
         found = backend.chunks(batch)
         yield from (decode_chunk(address, found.get(address)) for address in batch)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .._errors import AlreadyExists
 from .._format.folders import DIRECTORY
 from .._values.listing import Entry
+from .ignoring import is_ignore_file
 from .scanning import UNFINISHED, Scan
 
 
@@ -15,6 +16,7 @@ class Plan(NamedTuple):
     replaced: list[Entry]  # likewise: files and links that others are renamed over
     written: list[Entry]  # as they are to be, parents first
     leftovers: list[bytes]  # of a checkout that was killed
+    removed_last: set[bytes]
 
 
 def plan(
@@ -51,7 +53,15 @@ def plan(
             (replaced if is_swap else removed).append(entry)
         elif name not in wanted and name not in kept and name not in needed:
             removed.append(entry)
-    return Plan(removed[::-1], replaced, written, leftovers)
+    # The target's .gitignore files change last, to spare the same files if this is run again.
+    written.sort(key=_holds_patterns)
+    gone = {entry.name for entry in removed}
+    last = {e.name for e in removed if _holds_patterns(e) and os.path.dirname(e.name) not in gone}
+    return Plan(removed[::-1], replaced, written, leftovers, last.difference(changed))
+
+
+def _holds_patterns(entry: Entry) -> bool:
+    return entry.is_file and is_ignore_file(entry.name)
 
 
 def _is_same(wanted: Entry, present: Entry | None) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from .._errors import MissingKey
 from .._format.folders import DIRECTORY, StoredFolder
 from .._format.tags import Tag
-from .._guard import Guard
+from .._guard import Guard, StoredField
 from .._log.chunk_io import ChunkSink
 from .._secrets.enforcing import Captured
 from .._secrets.file_rules import with_cursors
@@ -35,7 +35,7 @@ class FolderCopier:
         """Like `read_tree`, with a `Folder` in place of each stored one."""
         return _Reader(self, unseal).unpack(data)
 
-    def restore(self, guard: Guard, payload: Any) -> Folder:
+    def restore(self, guard: Guard, field: StoredField | None, payload: Any) -> Folder:
         folder = folder_of(payload)
         self._stored[id(folder)] = folder, StoredFolder.of(payload)
         return folder
@@ -75,7 +75,7 @@ class _Reader(Unpacker):
 
     def build(self, tag: int, payload: Any) -> Any:
         if tag == Tag.FOLDER:
-            return self._copier.restore(self._copier._source, payload)
+            return self._copier.restore(self._copier._source, None, payload)
         return super().build(tag, payload)
 
 

@@ -97,6 +97,10 @@ class Scan:
         top = os.stat(self.root)
         if (top.st_dev, top.st_ino) in self.scope.excluded:
             raise InvalidInput(f"{str(self.scope.root)!r} is the store's own directory")
+        if os.path.basename(os.path.realpath(self.root)) == b".git":
+            raise InvalidInput(
+                f"{str(self.scope.root)!r} is a .git, which is never read or changed"
+            )
         pending = [(b"", top, self.scope.cursor, _Ignores((), ()))]
         while pending:
             name, status, cursor, ignores = pending.pop()
@@ -111,8 +115,11 @@ class Scan:
             if len(self.names) > MAX_FOLDER_ENTRIES:
                 raise self._too_large(f"{MAX_FOLDER_ENTRIES:,} files and directories")
             for at in reversed(directory.subdirectories):
-                below = directory.names[at] + b"/"
-                pending.append((below, statuses[at], directory.cursors[at], ignores))
+                inner = directory.names[at]
+                # A checkout enters an ignored directory only for the names that it is to write.
+                is_spared = inner in self.scope.wanted and self._is_ignored(inner, ignores, True)
+                passed = ignores._replace(covers_all=True) if is_spared else ignores
+                pending.append((inner + b"/", statuses[at], directory.cursors[at], passed))
 
     def _visit(
         self, name: bytes, status: os.stat_result, cursor: Cursor, outer: "_Ignores"
@@ -130,14 +137,14 @@ class Scan:
         return *self._list(name, state, cursor, ignores), ignores
 
     def _ignores_in(self, name: bytes, outer: "_Ignores") -> "_Ignores":
-        present, stored = outer
+        present, stored, covers_all = outer
         path = self.root + name + IGNORE_FILE
         if os.path.isfile(path) and not os.path.islink(path):
             with open(path, "rb") as file:
                 present = (IgnoreFile(name, file.read()), *present)
         if found := (self.scope.stored_ignores or {}).get(name):
             stored = (found, *stored)
-        return _Ignores(present, stored)
+        return _Ignores(present, stored, covers_all)
 
     def _list(
         self, parent: bytes, state: tuple[object, ...], cursor: Cursor, ignores: "_Ignores"
@@ -170,9 +177,13 @@ class Scan:
         is_special = kind not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
         if is_special or (status.st_dev, status.st_ino) in scope.excluded:
             return False
-        sources = filter(None, ([scope.ignore] if scope.ignore.content else (), *ignores))
-        return name in scope.wanted or not any(
-            is_ignored(files, name, is_directory=kind == stat.S_IFDIR) for files in sources
+        return name in scope.wanted or not self._is_ignored(name, ignores, kind == stat.S_IFDIR)
+
+    def _is_ignored(self, name: bytes, ignores: "_Ignores", is_directory: bool) -> bool:
+        own = [self.scope.ignore] if self.scope.ignore.content else ()
+        return ignores.covers_all or any(
+            is_ignored(files, name, is_directory=is_directory)
+            for files in filter(None, (own, ignores.present, ignores.stored))
         )
 
     def _too_large(self, limit: str) -> InvalidInput:
@@ -187,3 +198,4 @@ class _Ignores(NamedTuple):
 
     present: tuple[IgnoreFile, ...]
     stored: tuple[IgnoreFile, ...]
+    covers_all: bool = False

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,17 +9,18 @@ from typing import Any, NamedTuple
 from .._engine import Engine
 from .._errors import Error, NotFound
 from .._format import heads
-from .._format.folders import StoredFolder, marked_nodes
-from .._format.framing import utf8
+from .._format.folders import StoredFolder
 from .._format.header import FOLDERS
-from .._format.tags import Tag
-from .._guard import Guard
+from .._guard import Guard, StoredField
+from .._log.head_updates import check_contract
 from .._secrets.enforcing import Captured
 from .._secrets.file_rules import stored_rules
 from .._secrets.patterns import Cursor
 from .._values.folder import Folder, folder_of
 from .._values.listing import Entry, read_entries, with_packed
-from .capture import Capture, Progress, check_allowed, cursor_for, folder_node
+from .capture import Capture, check_allowed, cursor_for, folder_node
+from .contents import Progress
+from .holdings import stored_folders
 from .ignoring import IgnoreFile
 from .restored import RestoredFiles
 from .scanning import Directory, Scan, Scope
@@ -40,9 +40,9 @@ class Folders:
         self._lock = threading.Lock()
         self._last_read: dict[object, LastRead] = {}  # least recently saved first
 
-    def restore(self, guard: Guard, payload: Any) -> Folder:
+    def restore(self, guard: Guard, field: StoredField | None, payload: Any) -> Folder:
         folder = folder_of(payload)
-        folder._files = RestoredFiles(self, guard, StoredFolder.of(payload))
+        folder._files = RestoredFiles(self, guard, StoredFolder.of(payload), field)
         return folder
 
     def capture(self, guard: Guard, folder: Folder, cursor: Cursor, *, is_step: bool) -> Captured:
@@ -64,6 +64,9 @@ class Folders:
     def read(self, scan: Scan, known: dict[bytes, Entry], guard: Guard) -> Capture:
         if guard.is_read_only:
             return Capture(scan, known, None, guard.sealer)
+        # Chunks go ahead of the commit that would refuse them, and the run may hide their files.
+        if head := self.engine.log.view(heads.run_key(guard.run)).find_head():
+            check_contract(guard.contract._encoded, head)
         self.engine.log.header.add(FOLDERS)  # before any chunk, since a backend may go by it
         return Capture(scan, known, self.engine.backend, guard.sealer, self.progress)
 
@@ -72,7 +75,9 @@ class Folders:
         for path in (path for path in (self.engine.directory, key_file) if path):
             with suppress(OSError):
                 excluded.add(((status := os.stat(path)).st_dev, status.st_ino))
-        return Scope(root, IgnoreFile(b"", utf8("\n".join(folder._ignore))), cursor, excluded)
+        return Scope(
+            root, IgnoreFile(b"", os.fsencode("\n".join(folder._ignore))), cursor, excluded
+        )
 
     def last_read(self, scope: Scope, guard: Guard) -> LastRead:
         """A process that has not read the folder yet goes by the run's latest step."""
@@ -80,25 +85,15 @@ class Folders:
             return known
         place = os.fsencode(scope.root), sorted(map(list, stored_rules(scope.cursor)))
         key_id = guard.sealer and guard.sealer.newest_key().id
-        for stored, entries in self.latest_folders(guard):
-            if (stored.path, stored.rules) == place:
-                usable = (e for e in entries if not e.seal or e.seal[0] == key_id)
-                return LastRead({entry.name: with_packed(entry) for entry in usable}, {})
-        return LastRead({}, {})
-
-    def latest_folders(self, guard: Guard) -> Iterator[tuple[StoredFolder, list[Entry]]]:
-        """Those in the run's latest step that can be read."""
         view = self.engine.log.view(heads.run_key(guard.run))
-        with suppress(Error):
-            has_folders = FOLDERS in view.read_head().features
-            pending = [*view.load_step(-1)[1].values()] if has_folders else []
-            while pending:
-                for tag, payload in marked_nodes(pending.pop()):
-                    if tag == Tag.FOLDER:
-                        stored = StoredFolder.of(payload)
-                        yield stored, read_entries(stored, guard.unseal)
-                    elif guard.unseal:
-                        pending.append(guard.unseal(payload))
+        with suppress(Error):  # then every file is read
+            values = view.load_step(-1)[1] if FOLDERS in view.read_head().features else {}
+            for stored in stored_folders(values.values(), guard.unseal):
+                if (stored.path, stored.rules) == place:
+                    entries = read_entries(stored, guard.unseal)
+                    usable = (e for e in entries if not e.seal or e.seal[0] == key_id)
+                    return LastRead({entry.name: with_packed(entry) for entry in usable}, {})
+        return LastRead({}, {})
 
     def _remember(self, key: object, read: LastRead) -> None:
         with self._lock:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from .._errors import Corrupt, StorageError
 from .._format.folders import DIRECTORY, EXECUTABLE, LINK
 from .._values.listing import Entry
-from .capture import Progress
+from .contents import ByteCounter, Progress
 from .plan import Plan
 from .scanning import Scan, naming_path, signature
 
@@ -27,26 +27,29 @@ def apply(
         os.makedirs(root, exist_ok=True)
         for name in plan.leftovers:
             os.unlink(root + name)
-    for entry in plan.removed:
-        with naming_path("remove", path := root + entry.name, _AGAIN):
-            if entry.kind == DIRECTORY:
-                os.rmdir(path)
-            else:
-                _check_unchanged(path, seen[entry.name])
-                os.unlink(path)
-        del seen[entry.name]
-    done, total = 0, sum(entry.size for entry in plan.written)
+    for name in (entry.name for entry in plan.removed if entry.name not in plan.removed_last):
+        _remove(root + name, seen.pop(name))
+    counter = ByteCounter(progress, sum(e.size for e in plan.written)) if progress else None
     unfinished = b".casstore-%s.tmp" % os.urandom(16).hex().encode()
     for entry, blocks in contents:
-        if progress:
-            progress(done, total)
+        blocks = counter.counted(blocks) if counter else blocks
         with naming_path("write", path := root + entry.name, _AGAIN):
             if entry.kind == DIRECTORY:
                 os.mkdir(path)
             else:
                 new = path[: path.rindex(b"/") + 1] + unfinished
                 _replace(path, new, entry, blocks, seen.get(entry.name))
-        done += entry.size
+    for name in plan.removed_last:
+        _remove(root + name, seen[name])
+
+
+def _remove(path: bytes, seen: os.stat_result) -> None:
+    with naming_path("remove", path, _AGAIN):
+        if stat.S_ISDIR(seen.st_mode):
+            os.rmdir(path)
+        else:
+            _check_unchanged(path, seen)
+            os.unlink(path)
 
 
 def _replace(
@@ -71,12 +74,14 @@ def _replace(
 
 
 def _write(path: bytes, entry: Entry, blocks: Iterator[bytes], old: os.stat_result | None) -> None:
-    is_executable = entry.kind == EXECUTABLE
-    mode = (0o777 if is_executable else 0o666) & (0o700 if entry.seal else 0o777)
+    is_executable, allowed = entry.kind == EXECUTABLE, 0o700 if entry.seal else 0o777
+    mode = (0o777 if is_executable else 0o666) & allowed
+    kept = old.st_mode & 0o666 if old and stat.S_ISREG(old.st_mode) else None
+    if kept is not None:  # a private file stays private
+        mode = (kept | ((kept >> 2 & 0o111 | 0o100) if is_executable else 0)) & allowed
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        if old and stat.S_ISREG(old.st_mode):  # a private file stays private
-            kept = old.st_mode & 0o666
-            os.fchmod(file.fileno(), kept | ((kept >> 2 & 0o111 | 0o100) if is_executable else 0))
+        if kept is not None:
+            os.fchmod(file.fileno(), mode)  # whatever the umask is
         file.writelines(blocks)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._format import heads
+from .._format.framing import parsing
 from .._log.notes import Note, unapplied_ranges
 from .._log.segment import Item
 from .._secrets.enforcing import Enforcer
@@ -18,8 +19,9 @@ class Snapshots(Kind):
     name = heads.SNAPSHOTS
 
     def place(self, root: Cursor, note: Note, name: str) -> Place:
-        if "rescued" in note:  # a folder that has passed its own rules
-            return Place(_NO_RULES, (name,))
+        if "rescued" in note:  # its folder answers to the path of the one that was checked out
+            with parsing("a note"):
+                return Place(root.at(*note["rescued"]).permitted(), (name,))
         if "call" not in note:
             return Place(root.step(name), (name,))
         # A method answers both to `search` and to `Agent.search`.

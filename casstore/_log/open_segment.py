@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from .._errors import Unserializable
 from .._format import positions, rows
 from .._format.chunks import FAST_LEVEL, chunk_id
+from .._format.folders import chunks_in, split_ids
 from .._format.records import MAX_RECORD_BYTES, Piece, Record, chunks_used, encode_record
 from .._format.rows import Block, Row, Summary
 from .chunk_io import ChunkSink, ChunkSource
@@ -95,11 +96,14 @@ class OpenSegment:
             self._work_left += extra_records + len(record.fields) + piece_work
             self._max_bytes += len(encoded) - len(record.literal)
 
-    def name(self, addresses: list[bytes]) -> None:
-        """Adds chunks that no piece names. Many bring the segment's end nearer."""
+    def name_files(self, values: Iterable[bytes | bytearray]) -> None:
+        """A backend keeps the chunks that rows name, so the table must have those of the folders in
+        these values. Many bring the segment's end nearer.
+        """
         table, before = self.table, len(self.table)
-        for address in [address for address in addresses if address not in table]:
-            table.setdefault(address, len(table))
+        for value in values:
+            for address in [a for a in split_ids(chunks_in(value)) if a not in table]:
+                table.setdefault(address, len(table))
         self._work_left -= (len(table) - before) // _CHUNKS_PER_RECORD
 
     def next_row(self) -> Row:

@@ -7,7 +7,6 @@ from typing import Any
 from .._errors import Corrupt, Unserializable
 from .._format import positions
 from .._format.chunks import FAST_LEVEL
-from .._format.folders import chunks_in, split_ids
 from .._format.framing import parsing, utf8
 from .._format.heads import Head
 from .._format.records import Record, encode_pieces, record_id
@@ -104,7 +103,8 @@ class RecordBuilder:
         literal = encoder.finish()
         entry_id = record_id(position, time, b"", note, [field.line for field in fields])
         listed = list(map(self._listed, fields))
-        self.name_chunks(values.values())
+        if self.has_folders:
+            self.segment.name_files(values.values())
         self.segment.append(Record(position, time, entry_id, None, note, listed, None, literal))
         for field in fields:
             if type(field) is Located:
@@ -170,20 +170,16 @@ class RecordBuilder:
             listed = [*([name] for name in removed), *(self._listed(fields[n]) for n in changed)]
             order = _order_if_unexpected(previous, fields)
         if self.has_folders:
-            self.name_chunks([*draft.appended.values(), *(given.get(n, b"") for n in changed)])
+            self.segment.name_files(draft.appended.values())
+            self.segment.name_files(given.get(name, b"") for name in changed)
             carried = (field for name, field in previous.items() if is_full and name in fields)
-            self.name_chunks(self._carried(carried, given, source))
+            self.segment.name_files(self._carried(carried, given, source))
         step_id = record_id(position, time, parent, note, [field.line for field in fields.values()])
         link = parent if is_full or parent != self._step_id else None
         self.segment.append(Record(position, time, step_id, link, note, listed, order, literal))
         self._fields, self._step_id, self.step_position = fields, step_id, position
         self.step_size, self._cached_bytes = size, cached_bytes
         return step_id
-
-    def name_chunks(self, values: Iterable[Buffer]) -> None:
-        """A backend keeps the chunks that rows name, so the segment must name a folder's."""
-        for value in values if self.has_folders else ():
-            self.segment.name(split_ids(chunks_in(value)))
 
     def _carried(
         self, fields: Iterable[Field], given: Mapping[bytes, Buffer], source: ChunkSource

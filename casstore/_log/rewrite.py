@@ -14,7 +14,7 @@ from .head_updates import change_to
 from .open_segment import OpenSegment
 from .operations import Draft
 from .record_builder import RecordBuilder
-from .segment import Item, Manifest
+from .segment import Item, Manifest, Segment
 from .view import SequentialLoader, View
 
 _ATTEMPTS = 3
@@ -59,10 +59,16 @@ def builder_before(view: View, stop: int) -> RecordBuilder:
         builder = RecordBuilder.continuing(segment, stop, TIGHT_LEVEL)
     except Corrupt as damage:
         raise view.damaged(damage) from None
-    builder.has_folders, loader = FOLDERS in view.head.features, SequentialLoader(view)
-    for manifest in view.manifests(segment, 0, stop) if builder.has_folders else ():
-        builder.name_chunks(loader.load(manifest).values())
+    name_file_chunks(view, segment, builder.segment)
     return builder
+
+
+def name_file_chunks(view: View, stored: Segment, opened: OpenSegment) -> None:
+    """A segment that is written anew starts with only the chunks that its pieces name."""
+    if FOLDERS in view.head.features:
+        loader = SequentialLoader(view)
+        for manifest in view.manifests(stored, 0, opened.last):
+            opened.name_files(loader.load(manifest).values())
 
 
 def with_totals(head: Head, items: Sequence[Item], segment: OpenSegment) -> Head:

@@ -13,12 +13,11 @@ from .._format.chunks import tighten_chunk
 from .._format.heads import Head, decode_head
 from .._format.rows import Row
 from .._kinds import kind_named, memories
-from .._log.chunk_io import ChunkSource
 from .._log.head_updates import change_to, is_held
 from .._log.open_segment import OpenSegment
-from .._log.rewrite import Choose, drop_records, list_items
+from .._log.rewrite import Choose, drop_records, list_items, name_file_chunks
 from .._log.segment import Item
-from .._log.view import stored_heads
+from .._log.view import View, stored_heads
 from .._reports import GcReport
 from ..backends import Backend, Change, Conflict
 from .listing import is_unsettled
@@ -131,17 +130,21 @@ class _Collector:
     def _check_and_compact(self, key: bytes) -> None:
         """The sweep trusts rows to name their chunks, so each must be read first."""
         view = self._engine.log.view(key)
-        if row := read_whole(view, partial(self._compacted, view.source)):
+        if row := read_whole(view, partial(self._compacted, view)):
             change = change_to(key, view.stored_head, view.head)
             self._batch.add(change._replace(rows=[row], cut=row.position))
 
-    def _compacted(self, source: ChunkSource, segments: Segments) -> Row | None:
+    def _compacted(self, view: View, segments: Segments) -> Row | None:
         """The last segment as one row, unless it is that already."""
         last = None
         for segment, rows in segments:
             self._tick()
             last = segment if len(rows) > 1 else None
-        return OpenSegment.continuing(last, positions.END).compacted_row(source) if last else None
+        if last is None:
+            return None
+        opened = OpenSegment.continuing(last, positions.END)
+        name_file_chunks(view, last, opened)
+        return opened.compacted_row(view.source)
 
     # Each removal below is refused if the head has changed since it was found to be stale.
 

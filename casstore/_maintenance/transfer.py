@@ -10,6 +10,7 @@ from .._engine import Engine
 from .._errors import AlreadyExists, Corrupt, NotFound, StorageError
 from .._format import heads, positions
 from .._format.chunks import decode_chunk
+from .._format.header import FOLDERS
 from .._format.heads import Head
 from .._format.rows import Row
 from .._kinds import kind_named
@@ -277,6 +278,8 @@ class _Copier:
             attempt=max(head.attempt, old.attempt),
         )
         rows = builder.take_rows(whole=True)[1]
+        if FOLDERS in head.features:  # a record is stored anew, but its files' chunks are not
+            self._send_missing([a for row in rows for a in row.chunks if a not in self._sink])
         return head, change_to(ours.key, expected, head)._replace(rows=rows, cut=cut)
 
 

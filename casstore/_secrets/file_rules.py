@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from .._errors import Corrupt, InvalidInput
 from .._format.folders import DIRECTORY
 from .._format.framing import parsing
 from .._values.listing import Entry
-from .patterns import Cursor, parse_rule
+from .patterns import Cursor, Rule, parse_rule
 
 
 def below(cursor: Cursor, name: bytes) -> Cursor:
@@ -15,10 +16,8 @@ def below(cursor: Cursor, name: bytes) -> Cursor:
     if cursor.idle:
         return cursor
     text = os.fsdecode(name)
-    found, dotted = cursor.at(text), cursor
-    for part in filter(None, text.split(".")) if "." in text else ():
-        dotted = dotted.step(part)
-    return found if dotted is cursor else found | dotted
+    found, parts = cursor.at(text), list(filter(None, text.split(".")))
+    return found | cursor.through(parts) if parts and parts != [text] else found
 
 
 def with_cursors(cursor: Cursor, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Cursor]]:
@@ -42,4 +41,13 @@ def stored_rules(cursor: Cursor) -> set[tuple[str, str, int]]:
 def cursor_of(rules: Iterable[Any]) -> Cursor:
     """The reverse of `stored_rules`."""
     with parsing("a stored folder"):
-        return Cursor.partway((parse_rule(action, text), at) for action, text, at in rules)
+        return Cursor.partway((_rule(action, text), at) for action, text, at in rules)
+
+
+def _rule(action: Any, text: str) -> Rule:
+    if text == "[whole]":  # no pattern: it seals a value in a task's call
+        return Rule(action, text, ())
+    try:
+        return parse_rule(action, text)
+    except InvalidInput:
+        raise Corrupt("a stored folder has a malformed rule") from None

@@ -142,6 +142,13 @@ class Cursor:
                 cursor = self._with(cursor._all_states() | covering, cursor.allowed)
         return cursor
 
+    def through(self, keys: Iterable[str]) -> "Cursor":
+        """For the parts of one key: a rule that matches before the last counts for nothing."""
+        cursor = self
+        for key in keys:
+            cursor = self._with(cursor._states, self.allowed).step(key)
+        return cursor
+
     def __or__(self, other: "Cursor") -> "Cursor":
         """For a value that sits at two paths at once."""
         return self._with(self._all_states() | other._all_states(), self.allowed or other.allowed)

@@ -33,8 +33,9 @@ class Folder:
 
     def __init__(self, path: Location, *, ignore: Iterable[str] = ()) -> None:
         self._path = _absolute(path)
-        self._ignore = tuple([ignore] if isinstance(ignore, str) else ignore)
-        if any(type(pattern) is not str for pattern in self._ignore):
+        is_list = isinstance(ignore, Iterable) and not isinstance(ignore, str)
+        self._ignore: tuple[Any, ...] = tuple(ignore) if is_list else (ignore,)
+        if not all(map(_is_path_text, self._ignore)):
             raise InvalidInput("ignore must be a list of patterns, as in a .gitignore file")
         self._files: Files | None = None
         # The contract's rules that have reached it. They follow it into calls, under any name.
@@ -87,9 +88,16 @@ class Folder:
 
 def _absolute(path: Location) -> Path:
     text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
-    if type(text) is not str or not text or "\0" in text:
+    if not text or not _is_path_text(text):
         raise InvalidInput(f"a folder is named by a path, not by {path!r}")
-    return Path(text).expanduser().absolute()
+    return Path(os.path.expanduser(text)).absolute()
+
+
+def _is_path_text(text: object) -> bool:
+    try:
+        return type(text) is str and b"\0" not in os.fsencode(text)
+    except UnicodeError:
+        return False
 
 
 def path_mark(folder: Folder) -> int:

@@ -75,10 +75,11 @@ def read_entries(folder: StoredFolder, unseal: Unseal | None) -> list[Entry]:
 def check_names(entries: Iterable[Entry]) -> None:
     """Each must lie in a directory that is listed before it, so none leads out of the folder."""
     kinds = {b"": DIRECTORY}
-    for name, kind, _, extra, *_ in entries:
+    for name, kind, size, extra, chunks, *_ in entries:
         parent, _, own = name.rpartition(b"/")
         is_placed = kinds.get(parent) == DIRECTORY and name not in kinds and name[:1] != b"/"
         is_bad_link = kind == LINK and (not extra or b"\0" in extra)
-        if not is_placed or own in _FORBIDDEN or b"\0" in own or is_bad_link:
+        has_stray_content = kind in (DIRECTORY, LINK) and (size or chunks)
+        if not is_placed or own in _FORBIDDEN or b"\0" in own or is_bad_link or has_stray_content:
             raise Corrupt(f"a stored folder has the impossible entry {name!r}")
         kinds[name] = kind

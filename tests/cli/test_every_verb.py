@@ -1,3 +1,4 @@
+import os
 import re
 import shlex
 import subprocess
@@ -60,6 +61,11 @@ def test_every_verb(cli, write, location, new_location, monkeypatch):
     cli.ok("resolve", "job", "pay:inv-1", "--applied", write("result.json", '"receipt"'))
     with casstore.open(location) as store, store.record("job"):
         assert pay("inv-1") == "receipt"
+
+    os.mkdir("tree")
+    write("tree/file.txt", "text")
+    assert cli.json("save", "tree", "tree")["saved"] == 1
+    assert cli.json("checkout", "tree", "elsewhere")["written"] == ["file.txt"]
 
     assert cli.json("demo", "--store", location)["calls_saved"] == 263
 

@@ -7,17 +7,19 @@ from typing import Annotated, Any
 
 import typer
 
+from ..._commands import store_hint
 from ..._errors import InvalidInput, MissingKey, NotFound
 from ..._folders.store import Folders
 from ..._format.heads import run_key
 from ..._format.tags import Tag
+from ..._guard import StoredField
 from ..._reports import CheckoutReport, Snapshot
 from ..._snapshots import step_trees
 from ..._store import Store
 from ..._values.folder import Folder
 from ..._values.tree import Tagged, is_sealed, leaves, path_text
 from ..options import AsJson, DryRun, KeyFile, RunName, Step, StoreLocation, as_text, open_store
-from ..output import say, say_json
+from ..output import fields_of, say, say_json
 from ..progress import progress
 from ..text import count
 
@@ -48,14 +50,17 @@ def checkout(
         guard = store._engine.guard.in_run(run)
         manifest, trees = step_trees(store._engine, run_key(run), step, reveal=bool(guard.sealer))
         where = f"step {manifest.step} of run {run!r}"
+        name, payload = _chosen(trees, field and as_text(field), where)
+        view = store._engine.log.view(run_key(run))
+        data = view.load_step(manifest.step, [name])[1][name]
         with _showing_progress(store, "Writing, in MB") as folders:
-            folder = folders.restore(guard, _chosen(trees, field and as_text(field), where))
+            stored = StoredField(view.head.kind, manifest.note, name, data)
+            folder = folders.restore(guard, stored, payload)
             report = folder.checkout(directory, dry_run=dry_run)
     if as_json:
-        changes = {name: getattr(report, name) for name in report.__slots__}
-        say_json({"run": run, "step": manifest.step, "dry_run": dry_run} | changes)
+        say_json({"run": run, "step": manifest.step, "dry_run": dry_run} | fields_of(report))
     else:
-        _say_report(report, dry_run=dry_run)
+        _say_report(report, store_hint(store._engine), dry_run=dry_run)
 
 
 @contextmanager
@@ -68,21 +73,21 @@ def _showing_progress(store: Store, title: str) -> Iterator[Folders]:
         yield folders
 
 
-def _chosen(trees: dict[str, Any], field: str | None, where: str) -> Any:
-    """The payload of the one folder at or below `field`."""
-    nodes = {path_text(path): leaf for path, leaf in leaves(trees) if type(leaf) is Tagged}
-    wanted = {p: n for p, n in nodes.items() if not field or f"{p}.".startswith(f"{field}.")}
-    found = {path: node.payload for path, node in wanted.items() if node.tag == Tag.FOLDER}
+def _chosen(trees: dict[str, Any], field: str | None, where: str) -> tuple[str, Any]:
+    """The top-level field and the payload of the one folder at or below `field`."""
+    nodes = [(path, leaf) for path, leaf in leaves(trees) if type(leaf) is Tagged]
+    wanted = [(p, n) for p, n in nodes if not field or f"{path_text(p)}.".startswith(f"{field}.")]
+    found = {path_text(p): (str(p[0]), n.payload) for p, n in wanted if n.tag == Tag.FOLDER}
     if field in found or len(found) == 1:
         return found[field if field in found else min(found)]
     if found:
         raise InvalidInput(f"{where} has several folders; choose with --field: {', '.join(found)}")
-    if any(is_sealed(node) and node.payload[4:] for node in wanted.values()):
+    if any(is_sealed(node) and node.payload[4:] for _, node in wanted):
         raise MissingKey(f"the folder in {where} is encrypted; give its key with --key-file")
     raise NotFound(f"{where} has no folder" + (f" at {field!r}" if field else ""))
 
 
-def _say_report(report: CheckoutReport, *, dry_run: bool) -> None:
+def _say_report(report: CheckoutReport, hint: str, *, dry_run: bool) -> None:
     unsaved = set(report.unsaved)
     changes = [("write", p) for p in report.written] + [("remove", p) for p in report.removed]
     for verb, path in changes[:_SHOWN_PATHS] if dry_run else ():
@@ -96,4 +101,5 @@ def _say_report(report: CheckoutReport, *, dry_run: bool) -> None:
         if dry_run:
             say(f"The unsaved content of {files} would be saved first.")
         else:
-            say(("Rescued: ", "bold yellow"), f"{files} had unsaved content. Run {report.rescue}")
+            way_back = f"To get it back, run `{report.rescue}`{hint}."
+            say(("Rescued: ", "bold yellow"), f"{files} had unsaved content. {way_back}")
