@@ -101,7 +101,7 @@ def test_input_past_the_limit_is_refused(cli, tmp_path, monkeypatch):
     assert "passes the limit" in cli.fails(1, "save", "r", "-", stdin=b'{"a": "0123456789"}')
 
 
-@pytest.mark.parametrize("arguments", [("r", "missing.json"), ("r", "."), ("", "-")])
+@pytest.mark.parametrize("arguments", [("r", "missing.json"), ("", "."), ("", "-")])
 def test_bad_arguments_make_no_store(cli, path, arguments):
     cli.fails(1, "save", *arguments, stdin=b"{}")
     assert not path.exists()

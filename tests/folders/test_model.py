@@ -162,7 +162,7 @@ def test_a_tree_always_comes_back(new_location, tmp_path, monkeypatch, segment_r
     run_state_machine_as_test(
         lambda: Machine(new_location(), tmp_path, keys),
         settings=settings(
-            max_examples=int(os.environ.get("EXAMPLES", 5)),
+            max_examples=5,
             stateful_step_count=20,
             phases=[Phase.generate],
         ),
