@@ -21,7 +21,7 @@ from .._secrets.patterns import Cursor
 from .._values.folder import Folder, folder_of
 from .._values.listing import Entry, check_names, read_entries
 from . import holdings, origin
-from .capture import Capture, folder_node
+from .capture import folder_node
 from .contents import read_contents
 from .ignoring import IGNORE_FILE, IgnoreFile, is_ignore_file
 from .plan import Plan, plan
@@ -68,7 +68,7 @@ class RestoredFiles:
         scope = folders.scope(folder_of(self._stored), target, guard, cursor)
         scan = Scan(scope._replace(wanted=wanted, stored_ignores=self._ignore_files()), {})
         known = folders.last_read(scope, guard).entries or wanted
-        present = {entry.name: entry for entry in Capture(scan, known, None, guard.sealer).entries}
+        present = folders.present(scan, known, guard)
         changes = plan(scan, present, wanted, only)
         view = self._engine.log.view(heads.run_key(guard.run))
         unsaved = holdings.unsaved(view, guard.unseal, [*changes.removed, *changes.replaced])

@@ -39,6 +39,7 @@ class Folders:
         self.progress: Progress | None = None
         self._lock = threading.Lock()
         self._last_read: dict[object, LastRead] = {}  # least recently saved first
+        self._last_seen: tuple[object, dict[bytes, Entry]] = None, {}
 
     def restore(self, guard: Guard, field: StoredField | None, payload: Any) -> Folder:
         folder = folder_of(payload)
@@ -58,7 +59,9 @@ class Folders:
         if not guard.is_read_only:
             entries = {entry.name: entry for entry in capture.entries}
             self._remember(_key(scope, guard), LastRead(entries, scan.directories))
-        drops = {rule for directory in scan.directories.values() for rule in directory.drops}
+        # A call's result that has lost something is never replayed, but these count as ignored.
+        directories = scan.directories.values() if is_step else ()
+        drops = {rule for directory in directories for rule in directory.drops}
         return Captured(folder_node(folder, scope.cursor, capture.entries), drops, capture)
 
     def read(self, scan: Scan, known: dict[bytes, Entry], guard: Guard) -> Capture:
@@ -69,6 +72,13 @@ class Folders:
             check_contract(guard.contract._encoded, head)
         self.engine.log.header.add(FOLDERS)  # before any chunk, since a backend may go by it
         return Capture(scan, known, self.engine.backend, guard.sealer, self.progress)
+
+    def present(self, scan: Scan, known: dict[bytes, Entry], guard: Guard) -> dict[bytes, Entry]:
+        """What a checkout's target holds. A replay checks one target out call after call."""
+        key, (last_key, seen) = _key(scan.scope, guard), self._last_seen
+        capture = Capture(scan, known | seen if key == last_key else known, None, guard.sealer)
+        self._last_seen = key, (entries := {entry.name: entry for entry in capture.entries})
+        return entries
 
     def scope(self, folder: Folder, root: Path, guard: Guard, cursor: Cursor) -> Scope:
         key_file, excluded = guard.sealer.key_file if guard.sealer else None, set()

@@ -52,8 +52,9 @@ class Snapshots(Kind):
         kept = {step.position for step in steps}.intersection(kept_steps)
         kept |= _boundaries(steps, kept)
         oldest, ranges = _log_needed([step for step in steps if step.position in kept])
-        # A resume on an empty disk needs each folder as the last call left it.
-        last = {mark: item.position for item in items for mark in item.note.get("folders", ())}
+        # A resume or a fork needs each folder as the last call before its step left it.
+        older = (item for item in items if item.position < oldest)
+        last = {mark: item.position for item in older for mark in item.note.get("folders", ())}
         kept.update(last.values())
         return kept | {
             item.position

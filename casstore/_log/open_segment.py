@@ -20,6 +20,7 @@ _MAX_BYTES = 256 << 10
 _BYTES_PER_EXTRA_RECORD = 64 << 10  # a large state takes longer to decode, which hides more replay
 _PIECES_PER_RECORD = 16  # replaying this many costs about as much as one more record
 _CHUNKS_PER_RECORD = 4096
+_CHUNKS_PER_STRETCH, _MAX_STRETCH = 1024, 16
 _SHARED_CHUNK_BYTES = 512 << 10
 _MAX_PAYLOAD_BYTES = 32 << 10  # gc, fork and copy hold a run's rows in memory, but not its chunks
 _SHARE_FROM_BYTES = 1024
@@ -86,7 +87,12 @@ class OpenSegment:
         self._stream += encoded
         located = [field[3] for field in record.fields if len(field) == 4]
         piece_work = sum(map(len, located)) // (3 * _PIECES_PER_RECORD)
-        if self.has_step or not positions.is_step(record.position):
+        if not positions.is_step(record.position) and _has_folders(record):
+            # A new segment would name every file's chunks again, so many files buy a longer one.
+            share = 1 / min(1 + len(self.table) / _CHUNKS_PER_STRETCH, _MAX_STRETCH)
+            self._work_left -= share
+            self._max_bytes += int(len(encoded) * (1 - share))
+        elif self.has_step or not positions.is_step(record.position):
             self._work_left -= 1 + piece_work
         else:
             # The full manifest. A large one buys a longer segment, so that few are written.
@@ -206,6 +212,10 @@ class OpenSegment:
             payload,
         )
         return rows.encode_row(position, summary, tuple(chunks), block)
+
+
+def _has_folders(entry: Record) -> bool:
+    return any(field[0] == b"folders" for field in entry.fields)
 
 
 def _parts(data: bytes | bytearray) -> list[memoryview]:
