@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._format import heads
+from .._format.framing import parsing
 from .._log.notes import Note, unapplied_ranges
 from .._log.segment import Item
 from .._secrets.enforcing import Enforcer
@@ -18,15 +19,21 @@ class Snapshots(Kind):
     name = heads.SNAPSHOTS
 
     def place(self, root: Cursor, note: Note, name: str) -> Place:
+        if "rescued" in note:  # its folder answers to the path of the one that was checked out
+            with parsing("a note"):
+                return Place(root.at(*note["rescued"]).permitted(), (name,))
         if "call" not in note:
             return Place(root.step(name), (name,))
         # A method answers both to `search` and to `Agent.search`.
         *owners, function = note["call"].split(".")
         if name == "key":  # a digest, which a rule such as `**.key` is not about
             return Place(_NO_RULES, (function, name))
-        cursor = root.at(function, name)
+        part = "args" if name == "folders" else name
+        cursor = root.at(function, part)
         if owners:
-            cursor |= root.at(*owners, function, name)
+            cursor |= root.at(*owners, function, part)
+        if name == "folders":  # a folder answers to its parameter's name too, as in a state
+            cursor |= root
         if "lane" in note:
             cursor |= task_calls.widened(root)
         return Place(cursor.permitted() if name == "id" else cursor, (function, name))
@@ -45,6 +52,10 @@ class Snapshots(Kind):
         kept = {step.position for step in steps}.intersection(kept_steps)
         kept |= _boundaries(steps, kept)
         oldest, ranges = _log_needed([step for step in steps if step.position in kept])
+        # A resume or a fork needs each folder as the last call before its step left it.
+        older = (item for item in items if item.position < oldest)
+        last = {mark: item.position for item in older for mark in item.note.get("folders", ())}
+        kept.update(last.values())
         return kept | {
             item.position
             for item in items

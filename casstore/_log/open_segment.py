@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from .._errors import Unserializable
 from .._format import positions, rows
 from .._format.chunks import FAST_LEVEL, chunk_id
+from .._format.folders import chunks_in, split_ids
 from .._format.records import MAX_RECORD_BYTES, Piece, Record, chunks_used, encode_record
 from .._format.rows import Block, Row, Summary
 from .chunk_io import ChunkSink, ChunkSource
@@ -18,6 +19,8 @@ _MAX_RECORDS = 96
 _MAX_BYTES = 256 << 10
 _BYTES_PER_EXTRA_RECORD = 64 << 10  # a large state takes longer to decode, which hides more replay
 _PIECES_PER_RECORD = 16  # replaying this many costs about as much as one more record
+_CHUNKS_PER_RECORD = 4096
+_CHUNKS_PER_STRETCH, _MAX_STRETCH = 1024, 16
 _SHARED_CHUNK_BYTES = 512 << 10
 _MAX_PAYLOAD_BYTES = 32 << 10  # gc, fork and copy hold a run's rows in memory, but not its chunks
 _SHARE_FROM_BYTES = 1024
@@ -71,7 +74,7 @@ class OpenSegment:
     @property
     def memory(self) -> int:
         compressor = rows.STREAM_MEMORY_BYTES if self._compressor else 0
-        return 3 * len(self._stream) + len(self._shared) + 2048 + compressor
+        return 3 * len(self._stream) + len(self._shared) + 2048 + compressor + 128 * len(self.table)
 
     def append(self, record: Record) -> None:
         encoded = encode_record(record)
@@ -84,7 +87,12 @@ class OpenSegment:
         self._stream += encoded
         located = [field[3] for field in record.fields if len(field) == 4]
         piece_work = sum(map(len, located)) // (3 * _PIECES_PER_RECORD)
-        if self.has_step or not positions.is_step(record.position):
+        if not positions.is_step(record.position) and _has_folders(record):
+            # A new segment would name every file's chunks again, so many files buy a longer one.
+            share = 1 / min(1 + len(self.table) / _CHUNKS_PER_STRETCH, _MAX_STRETCH)
+            self._work_left -= share
+            self._max_bytes += int(len(encoded) * (1 - share))
+        elif self.has_step or not positions.is_step(record.position):
             self._work_left -= 1 + piece_work
         else:
             # The full manifest. A large one buys a longer segment, so that few are written.
@@ -93,6 +101,16 @@ class OpenSegment:
             extra_records = min(size // _BYTES_PER_EXTRA_RECORD, 4 * _MAX_RECORDS)
             self._work_left += extra_records + len(record.fields) + piece_work
             self._max_bytes += len(encoded) - len(record.literal)
+
+    def name_files(self, values: Iterable[bytes | bytearray]) -> None:
+        """A backend keeps the chunks that rows name, so the table must have those of the folders in
+        these values. Many bring the segment's end nearer.
+        """
+        table, before = self.table, len(self.table)
+        for value in values:
+            for address in [a for a in split_ids(chunks_in(value)) if a not in table]:
+                table.setdefault(address, len(table))
+        self._work_left -= (len(table) - before) // _CHUNKS_PER_RECORD
 
     def next_row(self) -> Row:
         """Stores the records that no row holds yet, as further blocks of one zstd frame."""
@@ -194,6 +212,10 @@ class OpenSegment:
             payload,
         )
         return rows.encode_row(position, summary, tuple(chunks), block)
+
+
+def _has_folders(entry: Record) -> bool:
+    return any(field[0] == b"folders" for field in entry.fields)
 
 
 def _parts(data: bytes | bytearray) -> list[memoryview]:

@@ -1,7 +1,7 @@
 """Builds the records of new steps and log entries, each stored against what came before."""
 
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._errors import Corrupt, Unserializable
@@ -39,6 +39,7 @@ class RecordBuilder:
         self.segment = segment
         self.step_position = 0  # of the step that `_fields` belong to
         self.step_size = 0
+        self.has_folders = False  # whether values are searched for the chunks of folders
         self._level = level
         self._fields: dict[bytes, Field] = {}
         self._step_id = b""
@@ -102,6 +103,8 @@ class RecordBuilder:
         literal = encoder.finish()
         entry_id = record_id(position, time, b"", note, [field.line for field in fields])
         listed = list(map(self._listed, fields))
+        if self.has_folders:
+            self.segment.name_files(values.values())
         self.segment.append(Record(position, time, entry_id, None, note, listed, None, literal))
         for field in fields:
             if type(field) is Located:
@@ -166,12 +169,27 @@ class RecordBuilder:
         else:
             listed = [*([name] for name in removed), *(self._listed(fields[n]) for n in changed)]
             order = _order_if_unexpected(previous, fields)
+        if self.has_folders:
+            self.segment.name_files(draft.appended.values())
+            self.segment.name_files(given.get(name, b"") for name in changed)
+            carried = (field for name, field in previous.items() if is_full and name in fields)
+            self.segment.name_files(self._carried(carried, given, source))
         step_id = record_id(position, time, parent, note, [field.line for field in fields.values()])
         link = parent if is_full or parent != self._step_id else None
         self.segment.append(Record(position, time, step_id, link, note, listed, order, literal))
         self._fields, self._step_id, self.step_position = fields, step_id, position
         self.step_size, self._cached_bytes = size, cached_bytes
         return step_id
+
+    def _carried(
+        self, fields: Iterable[Field], given: Mapping[bytes, Buffer], source: ChunkSource
+    ) -> Iterator[Buffer]:
+        """The values of the fields that a new segment takes over from the last."""
+        for field in fields:
+            if value := given.get(field.line[0]) or field.value:
+                yield value
+            elif type(field) is Located:
+                yield from source.read([field], self.segment.records)
 
     def _append(
         self,

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 from .._errors import Corrupt, NotFound, StorageError
 from .._format.chunks import TIGHT_LEVEL
+from .._format.header import FOLDERS
 from .._format.heads import Head, new_epoch
 from ..backends import Backend, Conflict
 from .chunk_io import ChunkSink, ChunkSource
@@ -13,7 +14,7 @@ from .head_updates import change_to
 from .open_segment import OpenSegment
 from .operations import Draft
 from .record_builder import RecordBuilder
-from .segment import Item, Manifest
+from .segment import Item, Manifest, Segment
 from .view import SequentialLoader, View
 
 _ATTEMPTS = 3
@@ -55,9 +56,19 @@ def builder_before(view: View, stop: int) -> RecordBuilder:
     if segment.damage and segment.last < stop:
         raise view.damaged(segment.damage)
     try:
-        return RecordBuilder.continuing(segment, stop, TIGHT_LEVEL)
+        builder = RecordBuilder.continuing(segment, stop, TIGHT_LEVEL)
     except Corrupt as damage:
         raise view.damaged(damage) from None
+    name_file_chunks(view, segment, builder.segment)
+    return builder
+
+
+def name_file_chunks(view: View, stored: Segment, opened: OpenSegment) -> None:
+    """A segment that is written anew starts with only the chunks that its pieces name."""
+    if FOLDERS in view.head.features:
+        loader = SequentialLoader(view)
+        for manifest in view.manifests(stored, 0, opened.last):
+            opened.name_files(loader.load(manifest).values())
 
 
 def with_totals(head: Head, items: Sequence[Item], segment: OpenSegment) -> Head:
@@ -85,6 +96,7 @@ def copy_record(
     """It keeps its id. `source` has the chunks of the run that `builder` continues."""
     position, time, note = manifest.position, manifest.time, manifest.encoded_note
     values = loader.load(manifest)
+    builder.has_folders = FOLDERS in loader.view.head.features
     if manifest.is_step:
         draft = Draft(values, {}, b"", is_step=True)
         builder.add_step(position, time, manifest.parent, note, draft, sink, source)

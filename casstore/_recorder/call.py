@@ -1,26 +1,32 @@
 """One call of a recorded function, from its arguments to the entries that log it."""
 
 import inspect
+import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from .._call_drafts import Part, call_draft, call_part, key_part
 from .._errors import NotApplied, Unserializable
+from .._format.header import FOLDERS
 from .._guard import Guard
 from .._log.notes import Note
 from .._log.operations import Draft
 from .._log.pieces import Inline
-from .._values.decode import decode
+from .._values.decode import BUILDERS, decode
+from .._values.folder import Folder, path_mark
 from .._values.secret import Secret
 from . import entries, raised
 from .context import Task
 from .fingerprints import fingerprint, fingerprint_arguments
+from .folder_roles import Role, by_role, nested
 from .safe_point import current_task
 from .slots import IDENTIFYING, Place, Slot, Spelling
 from .spec import Spec, call_beside
+
+_FOLDER_ROLE = b"casstore:Folder"  # as stored arguments spell one, unless they are sealed
 
 
 class Outcome(NamedTuple):
@@ -53,6 +59,9 @@ class Call:
     guard: Guard
     task: Task | None = None
     parts: dict[str, Part] = field(default_factory=dict)
+    folders: dict[Role, Folder] = field(default_factory=dict)  # among its arguments
+    # Picks its slot among those that differ only in their folders.
+    choose: "Callable[[Call, Iterable[Slot]], Slot | None] | None" = None
     key: bytes | None = None  # the fingerprint of what the tool's key function gave
     hidden: bytes | None = None  # tells it from calls that differ only in dropped arguments
     receiver: object = None  # the object whose method it is, unless that is part of its identity
@@ -98,9 +107,9 @@ class Call:
         return tuple(Inline(name.encode(), data).line for name, data in self.values.items())
 
     @property
-    def signature(self) -> tuple[Place, bytes | Spelling]:
+    def signature(self) -> Hashable:
         """Calls that share it are the same call."""
-        return self.place, self.key or self.spelling
+        return self.place, self.key or self.spelling, *self.folders.values()
 
     @property
     def holds_handle(self) -> bool:
@@ -160,10 +169,14 @@ class Call:
             self.parts["args"] = self.part("args", stored)
         except Unserializable as error:
             if self.is_volatile:
+                self.folders = by_role(arguments)
                 return
             raise Unserializable(
                 f"cannot record a call of {spec.name!r}: {error}, or list it in ignore="
             ) from None
+        data, _, features, _ = self.parts["args"]
+        if features and (_FOLDER_ROLE in (data or b"") or guard.contract.encrypt):
+            self.folders = by_role(arguments)
         if spec.key:
             self._capture_key(call_beside(spec.key, self.bound))
         elif self.parts["args"].drops:
@@ -206,7 +219,18 @@ class Call:
 
     def draft(self, status: str, note: Note | None = None, **parts: Part) -> Draft:
         arguments = {} if status == entries.RETRY else self.parts
-        return call_draft(self.guard, self.note(status) | (note or {}), arguments | parts)
+        note = self.note(status) | (note or {})
+        if entries.FOLDERS in parts:
+            folders = self.folders.values()
+            note[entries.FOLDERS] = list(map(path_mark, folders))
+            if absent := [path_mark(folder) for folder in folders if not os.path.lexists(folder)]:
+                note["absent"] = absent
+        return call_draft(self.guard, note, arguments | parts)
+
+    def folders_now(self) -> dict[str, Part]:
+        """Empty if it has none."""
+        name = entries.FOLDERS
+        return {name: self.part(name, nested(self.folders))} if self.folders else {}
 
     def ending(self, outcome: Outcome) -> Ending:
         note: Note = {}
@@ -219,8 +243,9 @@ class Call:
             note["tentative"] = not self.has_applied_effects
             note |= {"lossy": True} if parts["error"].drops else {}
         elif not (self.is_volatile or self.is_streaming or parts["result"].drops):
-            stored = parts["result"].data or b""
-            outcome = Outcome(decode(stored, self.guard.unseal))  # just what a replay will give
+            stored, _, features, _ = parts["result"]
+            builders = self.guard.builders() if FOLDERS in features else BUILDERS
+            outcome = Outcome(decode(stored or b"", self.guard.unseal, builders))  # as in a replay
         return Ending(outcome, note, parts)
 
     def _result_parts(self, value: Any) -> dict[str, Part]:

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from .._call_drafts import call_draft
 from .._engine import Engine
 from .._errors import Error, InvalidInput, RunLocked
 from .._format import heads, positions
+from .._format.header import FOLDERS
 from .._format.heads import Head
 from .._log.head_updates import check_contract, check_kind
 from .._log.notes import Note, unapplied_ranges
@@ -23,6 +25,7 @@ from .dropped_calls import check_calls_kept
 from .effect_locks import EffectLocks
 from .endings import failure_drafts, status_after, unused_drafts
 from .failures import Failures
+from .folders import SessionFolders
 from .in_flight import InFlight
 from .ledger import Effect, Ledger
 from .log_reader import LogReader
@@ -49,10 +52,11 @@ class Session:
 
     def __init__(self, engine: Engine, name: str, mode: Mode) -> None:
         self.engine = engine
-        self.guard = engine.guard.in_run(name)
+        self.guard = engine.guard.in_run(name).with_(is_read_only=mode.replay_only)
         self.name = name
         self.key = heads.run_key(name)
         self.mode = mode
+        self.is_unfinished = False  # the last attempt did not end cleanly, or the run is a fork
         self.marks: Note = {}  # for the note of each call's entries
         self.replay_only = mode.replay_only
         self.pid = os.getpid()
@@ -89,6 +93,7 @@ class Session:
         head = view.read_head() if self.replay_only else view.find_head()
         self.head = head = head or Head(self.name)
         check_kind(head, heads.SNAPSHOTS)
+        self.is_unfinished = head.status != heads.FINISHED
         if mode.from_start:
             check_calls_kept(view, head.last, is_resuming=False)
         if not self.replay_only:
@@ -103,6 +108,7 @@ class Session:
         self.ledger = Ledger(self.engine, self.key, self.head, self.marks)
         self.log_reader = log = LogReader(view, self.guard)
         self.misses = Misses(log)
+        self.folders = SessionFolders(weakref.proxy(self))  # so that no cycle delays its end
         self.pending = PendingCalls(log, self.head, self.mode, has_failed=has_failed)
 
     def _claim(self, head: Head) -> None:
@@ -260,6 +266,8 @@ class Session:
         with self.lock:
             self._in_flight.check_distinct(call)
             self.is_sequential &= self._opener == (threading.get_ident(), current_task())
+            if call.folders:
+                call.choose = self.folders.choose
             earlier_try = self._in_flight.take_abandoned(call)
             call.slot = earlier_try.slot if earlier_try else self.pending.take(call)
             self.failures.begin(call)
@@ -315,7 +323,7 @@ class Session:
 
     # Snapshots
 
-    def resume(self) -> dict[str, Any] | None:
+    def resume(self, default: object) -> dict[str, Any] | None:
         with self.lock:
             if not self._activity.is_quiet():
                 raise InvalidInput("resume cannot be called while recorded calls are running")
@@ -323,6 +331,7 @@ class Session:
             if self.mode.from_start:
                 check_calls_kept(view, self.head.last, is_resuming=True)
                 self.pending.resume(None)
+                self._resume_folders(self.head, None, default)
                 return None
             state, ranges = None, [(1, positions.END)]
             head = view.read_head()
@@ -333,7 +342,12 @@ class Session:
                 ranges = unapplied_ranges(boundary, manifest.note)
             self.pending.resume(ranges)
             self.misses.forget()
+            self._resume_folders(head, state, default)
             return state
+
+    def _resume_folders(self, head: Head, state: dict[str, Any] | None, default: object) -> None:
+        if FOLDERS in head.features or self.guard.contract._encoded:
+            self.folders.resumed(state, default, head)
 
     def boundary(self, *, merge: bool) -> Boundary:
         """For a state that is about to be captured."""

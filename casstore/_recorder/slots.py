@@ -35,6 +35,7 @@ class Slot:
     place: Place | None = None  # None if only a verdict on its outcome is in this stretch
     arguments: int = 0  # the position of an entry that has them
     spelling: Spelling = ()
+    before: int = 0  # the position of the entry that has its folders as it found them
     outcome: int = 0  # the position of the entry that says how it ended
     time: int = 0  # of that entry
     note: Note = field(default_factory=dict)
@@ -42,6 +43,7 @@ class Slot:
     was_forgotten: bool = False  # it or a call inside it, at any time
     is_taken: bool = False
     has_inner_calls: bool = False
+    inner_with_folders: "list[Slot]" = field(default_factory=list)  # at any depth
     positions: list[int] = field(default_factory=list)  # of its entries, and its descendants'
     effects: list[bytes] = field(default_factory=list)  # the effects among them
     applied: list[bytes] = field(default_factory=list)  # those with a result
@@ -96,6 +98,8 @@ class Slot:
             fields = (entry.fields.get(name.encode()) for name in IDENTIFYING)
             self.spelling = tuple(field.line for field in fields if field)
             self.arguments = entry.position
+        if status == entries.BEGUN and entries.FOLDERS in note:
+            self.before = entry.position
         effect = note.get("effect", b"")
         self.place = Place(self.within, note["call"], note.get("version"), effect)
         if effect and status == entries.BEGUN and note["type"] == entries.EFFECT:
@@ -130,6 +134,7 @@ def read_slots(records: Iterable[Manifest], *, has_failed: bool) -> dict[int, Sl
         if slot.within in slots:
             outer = slots[slot.within]
             outer.has_inner_calls = True
+            outer.inner_with_folders += slot.inner_with_folders + ([slot] if slot.before else [])
             outer.positions += slot.positions
             outer.was_forgotten |= slot.was_forgotten
             outer.effects += slot.effects
