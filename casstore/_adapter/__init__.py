@@ -39,6 +39,7 @@ from .._values.tree import Encoded, Tagged, Unpacker, Unseal, expect, path_text
 from .calls import AgentCall, agent_run_id, applied_effect, arecord_call, effect_names, record_call
 from .memories import Memories, MemoryWrite, StoredMemory
 from .runs import Deleted, Runs, Terms
+from .store_user import StoreUser
 from .tasks import TaskSessions, is_in_store
 
 __all__ = [
@@ -72,6 +73,7 @@ __all__ = [
     "SequentialLoader",
     "Serialized",
     "Spec",
+    "StoreUser",
     "StoredMemory",
     "Tag",
     "Tagged",

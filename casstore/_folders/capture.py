@@ -14,7 +14,7 @@ from .._format.framing import utf8
 from .._format.tags import Tag
 from .._guard import Guard
 from .._log.chunk_io import ChunkSink
-from .._secrets.file_rules import cursor_of, stored_rules
+from .._secrets.file_rules import cursor_of, listed_rules, stored_rules
 from .._secrets.patterns import Cursor
 from .._secrets.sealing import Sealer
 from .._values.folder import Folder
@@ -98,7 +98,7 @@ class Capture:
 
 
 def folder_node(folder: Folder, cursor: Cursor, entries: Sequence[Entry]) -> Tagged:
-    rules = sorted(map(list, stored_rules(cursor)))
+    rules = listed_rules(cursor)
     place = os.fsencode(folder), list(map(utf8, folder._ignore))
     return Tagged(Tag.FOLDER, [MARK, *place, rules, *join_entries(entries)])
 

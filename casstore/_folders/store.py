@@ -14,7 +14,7 @@ from .._format.header import FOLDERS
 from .._guard import Guard, StoredField
 from .._log.head_updates import check_contract
 from .._secrets.enforcing import Captured
-from .._secrets.file_rules import stored_rules
+from .._secrets.file_rules import listed_rules, stored_rules
 from .._secrets.patterns import Cursor
 from .._values.folder import Folder, folder_of
 from .._values.listing import Entry, read_entries, with_packed
@@ -93,7 +93,7 @@ class Folders:
         """A process that has not read the folder yet goes by the run's latest step."""
         if known := self._last_read.get(_key(scope, guard)):
             return known
-        place = os.fsencode(scope.root), sorted(map(list, stored_rules(scope.cursor)))
+        place = os.fsencode(scope.root), listed_rules(scope.cursor)
         key_id = guard.sealer and guard.sealer.newest_key().id
         view = self.engine.log.view(heads.run_key(guard.run))
         with suppress(Error):  # then every file is read

@@ -22,7 +22,7 @@ class StoredFolder(NamedTuple):
     mark: str
     path: bytes
     ignore: list[bytes]
-    rules: list[list[Any]]  # the contract's that reach into it: action, pattern, parts matched
+    rules: list[list[Any]]  # the contract's that reach into it: action, pattern, parts to match
     stamps: bytes  # eight for each entry
     listing: bytes  # a msgpack array of the entries, parents first
     chunks: bytes  # the ids of all its files' chunks, joined in order

@@ -105,11 +105,6 @@ class Cursor:
     def root(cls, rules: Iterable[Rule], *, allow_all: bool) -> "Cursor":
         return cls(_closure((rule, 0) for rule in rules), allow_all, {})
 
-    @classmethod
-    def partway(cls, states: Iterable[_State]) -> "Cursor":
-        """Each rule has matched that many of its parts. It allows nothing."""
-        return cls(_closure(states), False, {})
-
     def _find_shortcuts(self) -> None:
         rest = [rule.parts[at:] for rule, at in self._states if rule.action != "allow"]
         if all(type(parts[0]) is str for parts in rest):

@@ -3,14 +3,13 @@
 import asyncio
 import logging
 import os
-from typing import Self
 from weakref import WeakValueDictionary
 
 from agent_framework import WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
 
-from .. import Error, NotFound, Store, open
-from .._adapter import Draft, TaskSessions
+from .. import Error, NotFound, Store
+from .._adapter import Draft, StoreUser, TaskSessions
 from ._checkpoints import Checkpoints
 from ._supersteps import record_next_superstep
 
@@ -21,15 +20,14 @@ class _NoCheckpoint(NotFound, WorkflowCheckpointException):
     pass
 
 
-class CasstoreCheckpointStorage:
+class CasstoreCheckpointStorage(StoreUser):
     """Keeps each workflow's checkpoints as the steps of a run with the workflow's name.
 
     Takes an open store, whose contract and key then apply, or a directory or URL to open.
     """
 
     def __init__(self, store: Store | str | os.PathLike[str]) -> None:
-        self._owns_store = not isinstance(store, Store)
-        self.store = store if isinstance(store, Store) else open(store)
+        self._use(store)
         self._checkpoints = Checkpoints(self.store)
         self._sessions = TaskSessions(self._checkpoints.runs)
         self._saving: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
@@ -75,20 +73,3 @@ class CasstoreCheckpointStorage:
     async def delete(self, checkpoint_id: str) -> bool:
         """The checkpoint's bytes are erased by the next `gc`."""
         return await asyncio.to_thread(self._checkpoints.delete, checkpoint_id)
-
-    def close(self) -> None:
-        """Close the store, if this object opened it."""
-        if self._owns_store:
-            self.store.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        await asyncio.to_thread(self.close)

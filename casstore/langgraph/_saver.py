@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -22,8 +22,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from .. import InvalidInput, NotFound, Store, Unserializable, open
-from .._adapter import FINISHED, Deleted, Draft, Location, Runs, Serialized, Terms
+from .. import InvalidInput, NotFound, Store, Unserializable
+from .._adapter import FINISHED, Deleted, Draft, Location, Runs, Serialized, StoreUser, Terms
 from . import _records, _removal
 from ._dumping import Dumper
 from ._families import Families
@@ -38,7 +38,7 @@ from ._unchanged import LastCheckpoints
 _LINGER_SECONDS = 0.0005  # long enough for a checkpoint that is on its way
 
 
-class CasstoreSaver(BaseCheckpointSaver[str]):
+class CasstoreSaver(StoreUser, BaseCheckpointSaver[str]):
     """Keeps each LangGraph thread as a run of that name, under the store's contract.
 
     `store` is an open store, or a location to open. `close` closes it only in the second case.
@@ -50,8 +50,7 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
         if isinstance(inner, JsonPlusSerializer):
             # A strict one would load secrets as bare values, which the next save stores in clear.
             self.serde = self.with_allowlist(SECRET_TYPES).serde
-        self._owns_store = not isinstance(store, Store)
-        self.store = store if isinstance(store, Store) else open(store)
+        self._use(store)
         self._runs = Runs(self.store, _records.KIND)
         self._families = Families()
         self._tasks = GraphTasks(self._runs, self._families)
@@ -211,22 +210,6 @@ class CasstoreSaver(BaseCheckpointSaver[str]):
 
     async def aget_transcript(self, *, config: RunnableConfig, ref: Any) -> NoReturn:
         self.get_transcript(config=config, ref=ref)
-
-    def close(self) -> None:
-        if self._owns_store:
-            self.store.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        await asyncio.to_thread(self.close)
 
     def _checkpoint(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata

@@ -217,7 +217,7 @@ FORGERIES = [
     forged([["text", "f", 4, b"", 1]]),
     forged([[b"a", "f", 1 << 60, b"", 1]]),
     forged([file(b"a")], [["drop", "[", 0]]),
-    forged([file(b"a")], [["drop", "a", "x"]]),
+    forged([file(b"a")], [["drop", "a", 7]]),
     forged([file(b"a")], [[["drop"], "a", 0]]),
 ]
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from langgraph.store.base import (
     BaseStore,
@@ -18,15 +18,15 @@ from langgraph.store.base import (
     TTLConfig,
 )
 
-from ... import Store, open
-from ..._adapter import Location, Memories, MemoryWrite, StoredMemory
+from ... import Store
+from ..._adapter import Location, Memories, MemoryWrite, StoredMemory, StoreUser
 from .checks import check_op, check_ttl_config, no_vector_search
 from .reads import list_namespaces, search
 
 AnyItem = TypeVar("AnyItem", bound=Item)
 
 
-class CasstoreStore(BaseStore):
+class CasstoreStore(StoreUser, BaseStore):
     """Keeps each long-term memory as a run, under the store's contract.
 
     `store` is an open store, or a location to open. `close` closes it only in the second case.
@@ -47,8 +47,7 @@ class CasstoreStore(BaseStore):
         if ttl is not None:
             check_ttl_config(ttl)
         self.ttl_config = ttl
-        self._owns_store = not isinstance(store, Store)
-        self.store = store if isinstance(store, Store) else open(store)
+        self._use(store)
         self._memories = Memories(self.store)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
@@ -60,22 +59,6 @@ class CasstoreStore(BaseStore):
         """Like `batch`. Values are encoded on the event loop, before this first yields."""
         ops = list(ops)
         return await asyncio.to_thread(self._run, ops, self._prepare(ops))
-
-    def close(self) -> None:
-        if self._owns_store:
-            self.store.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        await asyncio.to_thread(self.close)
 
     def _prepare(self, ops: list[Op]) -> list[MemoryWrite]:
         """Of several puts to one memory, the last counts."""
