@@ -1,9 +1,17 @@
 """Pydantic AI's own suite for durable engines."""
 
+import gc
+
 import pytest
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 
 from casstore.pydantic_ai import CasstoreDurability
+
+
+@pytest.fixture(autouse=True, scope="module")
+def without_garbage():
+    """An SDK client that an earlier test left would close itself in this loop, and fail a case."""
+    gc.collect()
 
 
 class Engine:
