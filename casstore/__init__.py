@@ -30,8 +30,8 @@ _MODULES = {
         "._recorder.decorators": "effect idempotency_key restartable tool",
         "._recorder.logged_call": "LoggedCall",
         "._recording": "Recording",
-        "._reports": "Change CheckoutReport CopyReport Damage GcReport RunInfo Snapshot Stats"
-        " VerifyReport",
+        "._reports": "Change CheckoutReport CopyReport Damage GcReport RedactReport RunInfo"
+        " Snapshot Stats VerifyReport",
         "._run": "Run",
         "._secrets.contract": "Contract",
         "._secrets.keys": "KeyProvider Keyring",
@@ -55,6 +55,7 @@ if TYPE_CHECKING:
         CopyReport,
         Damage,
         GcReport,
+        RedactReport,
         RunInfo,
         Snapshot,
         Stats,
@@ -106,6 +107,7 @@ __all__ = [
     "NotFound",
     "Outdated",
     "Recording",
+    "RedactReport",
     "ReplayMiss",
     "ReplayWarning",
     "Run",

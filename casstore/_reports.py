@@ -71,6 +71,7 @@ class GcReport:
     disk_bytes_before: int
     disk_bytes_after: int
     freed_bytes: int
+    skipped: "list[Damage]" = field(default_factory=list)  # runs left alone, with their chunks
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +98,7 @@ class CopyReport:
     unchanged: list[str]  # those of `runs` that the target already had in full
     sent_chunks: int
     sent_bytes: int
+    lost: list[Damage] = field(default_factory=list)  # what a salvage could not keep
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +120,19 @@ class AuditReport:
     @property
     def ok(self) -> bool:
         return not self.findings
+
+
+@dataclass(frozen=True, slots=True)
+class RedactReport:
+    """Where the text was replaced or, in a dry run, would be."""
+
+    dry_run: bool
+    runs: list[str]
+    steps: int
+    calls: int
+    labels: int
+    files: int  # each version of a file counts once
+    unreached: list[Finding]  # where the text stays, or may
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,7 @@ QUESTIONS, FORGOTTEN_CALLS = "questions", "forgotten-calls"
 TASK_CALLS = "task-calls"  # calls that are logged among a framework's checkpoints
 FOLDERS = "folders"
 MEMORIES = "memories"
+REDACTIONS = "redactions"  # calls whose arguments have lost a text
 _KNOWN_FEATURES = {
     NEWER_VALUES,
     NEWER_CALLS,
@@ -28,6 +29,7 @@ _KNOWN_FEATURES = {
     TASK_CALLS,
     FOLDERS,
     MEMORIES,
+    REDACTIONS,
 }
 
 

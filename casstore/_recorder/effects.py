@@ -139,7 +139,7 @@ class _Attempt:
 
     def _check_arguments(self, effect: Effect) -> None:
         call, unseal = self._call, self._engine.guard.unseal
-        if names := changed_arguments(call.spec, unseal, call.values, effect.values):
+        if names := changed_arguments(call.spec, unseal, call.values, effect.values, effect.note):
             raise EffectMismatch(
                 f"the effect {effect.label!r} was begun with another value of"
                 f" {' and '.join(map(repr, names))}; a new effect needs a new id"

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._errors import MissingKey
 from .._format.framing import parsing
+from .._log.notes import Note
 from .._values.comparable import Comparer
 from .._values.tree import Encoded, Unseal, children
 from . import entries
@@ -50,9 +51,13 @@ def differing(ours: Identity, theirs: Identity) -> list[str]:
 
 
 def changed_arguments(
-    spec: Spec, unseal: Unseal | None, ours: Mapping[str, Encoded], theirs: Mapping[str, Encoded]
+    spec: Spec,
+    unseal: Unseal | None,
+    ours: Mapping[str, Encoded],
+    theirs: Mapping[str, Encoded],
+    note: Note,
 ) -> list[str]:
-    """Of two calls that claim to be one effect or question."""
+    """Of two calls that claim to be one effect or question. `note` is that of the stored one."""
     # What looks like a cache may be the very thing that a person approved.
     comparer = Comparer("strict" if spec.type == entries.QUESTION else "loose")
     identifier = Identifier(spec, unseal, comparer)

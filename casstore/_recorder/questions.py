@@ -60,7 +60,9 @@ def _ask(session: Session, call: Call) -> Outcome:
     question = Effect.read(engine, key)
     if question is None and session.replay_only:
         raise miss(session, call)
-    if question and changed_arguments(call.spec, engine.guard.unseal, call.values, question.values):
+    if question and changed_arguments(
+        call.spec, engine.guard.unseal, call.values, question.values, question.note
+    ):
         raise EffectMismatch(
             f"the question {name!r} was asked before with other content, and its answer is for"
             " that alone; a new question needs a new name"
