@@ -21,7 +21,9 @@ TASK_CALLS = "task-calls"  # calls that are logged among a framework's checkpoin
 FOLDERS = "folders"
 MEMORIES = "memories"
 REDACTIONS = "redactions"  # calls whose arguments have lost a text
-_KNOWN_FEATURES = {
+# A salvage leaves these on the head of a run, or of a family's salt.
+LOST_LATEST, LOST_EFFECTS, LOST_SALT = "lost-latest", "lost-effects", "lost-salt"
+RECORD_FEATURES = {
     NEWER_VALUES,
     NEWER_CALLS,
     QUESTIONS,
@@ -31,6 +33,7 @@ _KNOWN_FEATURES = {
     MEMORIES,
     REDACTIONS,
 }
+_KNOWN_FEATURES = {*RECORD_FEATURES, LOST_LATEST, LOST_EFFECTS, LOST_SALT}
 
 
 def encode_header(features: Iterable[str] = ()) -> bytes:

@@ -10,6 +10,7 @@ from .._format import heads
 from .._format.framing import parsing
 from .._format.header import MEMORIES
 from .._format.heads import Head
+from .._log.head_updates import has_lost_latest
 from .._log.notes import Note
 from .._log.operations import now
 from .._log.segment import Item
@@ -62,7 +63,7 @@ def has_expired(head: Head) -> bool:
 
 def is_live(head: Head) -> bool:
     has_value = head.kind == heads.MEMORY and head.steps > 0 and head.status != DELETED
-    return has_value and not has_expired(head)
+    return has_value and not has_expired(head) and not has_lost_latest(head)
 
 
 def steps_in_use(head: Head) -> int:

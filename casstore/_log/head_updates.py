@@ -1,7 +1,9 @@
 """What a write asks of a run's head, and how it leaves it."""
 
-from .._errors import ContractViolation, InvalidInput, NotFound, RunLocked
+from .._errors import ContractViolation, Corrupt, InvalidInput, NotFound, RunLocked
+from .._format import positions
 from .._format.contracts import is_as_strict
+from .._format.header import LOST_LATEST
 from .._format.heads import RUNNING, RUNS, Head, encode_head, name_in_key, new_head
 from ..backends import Backend, Change
 from .operations import Draft, Write
@@ -29,7 +31,28 @@ def head_after(write: Write, head: Head | None, backend: Backend) -> Head:
     if write.doubts or write.settles:
         doubts = dict.fromkeys([*head.doubts, *write.doubts])
         head = head._replace(doubts=tuple(key for key in doubts if key not in write.settles))
+    if LOST_LATEST in head.features and (steps := [d for d in write.drafts if d.is_step]):
+        if steps[0].merge and "start" not in steps[0].note:
+            check_latest_kept(head)
+        head = head._replace(features=tuple(f for f in head.features if f != LOST_LATEST))
     return head
+
+
+def has_lost_latest(head: Head) -> bool:
+    """Whether a salvage could not keep the step to go on from, and none was saved since."""
+    return LOST_LATEST in head.features and (
+        positions.step_at(head.clock) > positions.step_at(head.latest)
+    )
+
+
+def check_latest_kept(head: Head) -> None:
+    if has_lost_latest(head):
+        kept = f"step {positions.step_at(head.latest)}" if head.steps else "none"
+        raise Corrupt(
+            f"the latest step of run {head.name!r} was lost before the store was salvaged, and the"
+            f" newest that is kept is {kept}. `casstore log` lists those. To go on, save a whole"
+            " state, such as an older step's, or run `casstore fork` with --at"
+        )
 
 
 def under_contract_of(draft: Draft, head: Head) -> Head:
