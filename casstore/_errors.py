@@ -47,8 +47,27 @@ class DiskFull(StorageError):
     """Lets gc add how much room it needs."""
 
 
+class TooNew(StorageError):
+    """Lets work on a whole store go around a run that only a newer release understands."""
+
+
 class Corrupt(Error):
-    """Stored bytes fail their checks."""
+    """Stored bytes fail their checks. The message names the command to run next."""
+
+    def __str__(self) -> str:
+        problem = problem_of(self)
+        return problem if "`casstore " in problem else f"{problem}. {AFTER_DAMAGE}"
+
+
+AFTER_DAMAGE = (
+    "`casstore verify --store STORE` shows what is affected, and"
+    " `casstore copy --salvage STORE NEW_STORE` keeps all that is sound"
+)
+
+
+def problem_of(error: Error) -> str:
+    """Its message without the advice that `Corrupt` adds, for a report or a longer message."""
+    return Exception.__str__(error)
 
 
 # Decide what a recorded run does next.

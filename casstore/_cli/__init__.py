@@ -6,16 +6,25 @@ import sys
 from collections.abc import Sequence
 
 from .._errors import ContractViolation, Corrupt, Error
-from . import exits
+from . import crashes, exits
 from .text import printable, without_passwords
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     _prepare_streams()
+    if arguments is None:  # the process is ours until it ends
+        crashes.report_as_damage()
+        return _run(sys.argv[1:])
+    with crashes.handlers_restored():
+        crashes.report_as_damage()
+        return _run(arguments)
+
+
+def _run(arguments: Sequence[str]) -> int:
     try:
         from .app import run  # slow enough to load that Ctrl-C can land here
 
-        code = run(list(sys.argv[1:] if arguments is None else arguments))
+        code = run(list(arguments))
         sys.stdout.flush()
     except KeyboardInterrupt:
         return exits.INTERRUPTED

@@ -1,6 +1,6 @@
 """One rule object for each kind of run, so that gc, copy and audit import no framework."""
 
-from .._errors import StorageError
+from .._errors import TooNew
 from .agent_framework import AgentFramework
 from .kind import Kind
 from .langgraph import LangGraph
@@ -12,5 +12,5 @@ _KINDS = {kind.name: kind for kind in (Snapshots(), LangGraph(), AgentFramework(
 
 def kind_named(name: str) -> Kind:
     if name not in _KINDS:
-        raise StorageError(f"runs of the kind {name!r} need a newer casstore")
+        raise TooNew(f"runs of the kind {name!r} need a newer casstore")
     return _KINDS[name]

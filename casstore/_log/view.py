@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import TypeVar, TypeVarTuple
 
-from .._errors import Corrupt, NotFound
+from .._errors import Corrupt, NotFound, problem_of
 from .._format import positions
 from .._format.framing import from_utf8, utf8
 from .._format.heads import Head, decode_head, name_in_key
@@ -241,7 +241,7 @@ class View:
 
     def damaged(self, damage: Corrupt, position: int = 0) -> Corrupt:
         where = f" at {positions.describe(position)}" if position else ""
-        return Corrupt(f"run {self.head.name!r} is damaged{where}: {damage}")
+        return Corrupt(f"run {self.head.name!r} is damaged{where}: {problem_of(damage)}")
 
 
 def _is_possible(head: Head) -> bool:

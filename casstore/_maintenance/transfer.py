@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import ormsgpack
 
 from .._engine import Engine
-from .._errors import AlreadyExists, Corrupt, NotFound, StorageError
+from .._errors import AlreadyExists, Corrupt, NotFound, StorageError, problem_of
 from .._format import heads, positions
 from .._format.chunks import decode_chunk
 from .._format.header import FOLDERS
@@ -60,7 +60,7 @@ def copy_runs(
     if problems := copier.problems:
         others = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         done = f"; the other {len(copier.runs)} runs were copied" if copier.runs else ""
-        raise type(problems[0])(f"{problems[0]}{others}{done}")
+        raise type(problems[0])(f"{problem_of(problems[0])}{others}{done}")
     return CopyReport(copier.runs, copier.unchanged, copier.sent_chunks, copier.sent_bytes)
 
 
@@ -226,7 +226,10 @@ class _Copier:
         except NotFound:
             return None
         except Corrupt as damage:
-            raise Corrupt(f"in the target, {damage}; delete it there, and copy again") from None
+            raise Corrupt(
+                f"in the target, {problem_of(damage)}; keep what only the target has with"
+                " `casstore copy --salvage TARGET NEW_STORE`, delete the run there, and copy again"
+            ) from None
         return theirs.head
 
     def _check_chunks(self, segments: Segments) -> None:

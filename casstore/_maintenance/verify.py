@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from .._errors import Corrupt, NotFound
+from .._errors import Corrupt, NotFound, problem_of
 from .._format import heads, positions
 from .._format.folders import chunks_in, split_ids
 from .._format.framing import parsing
@@ -36,7 +36,7 @@ def verify_store(backend: Backend, tick: Tick = lambda: None) -> VerifyReport:
                 if key.startswith(heads.RUNS):
                     runs, steps = runs + 1, steps + check.steps
     except Corrupt as error:
-        damage.append(Damage(None, [], str(error)))
+        damage.append(Damage(None, [], problem_of(error)))
     return VerifyReport(runs, steps, damage)
 
 
@@ -60,7 +60,7 @@ def _check_run(view: View, chunks: _ChunkCheck, tick: Tick) -> "_RunCheck | None
         try:
             check.run()
         except Corrupt as error:
-            check.problems.setdefault(str(error), [])
+            check.problems.setdefault(problem_of(error), [])
         if check.problems:
             with suppress(Corrupt):
                 view.read_head()  # what seems to be missing may be what gc has just taken
@@ -117,7 +117,7 @@ class _RunCheck:
                 self._check_record(manifest, results)
                 self._last = manifest.position
         except Corrupt as error:
-            self._unreadable = self._unreadable or str(error)
+            self._unreadable = self._unreadable or problem_of(error)
         if not self.problems and not self._unreadable:
             self._check_bookkeeping(segment, rows)
         self._segment = segment.position
@@ -153,7 +153,7 @@ class _RunCheck:
             elif isinstance(field, Located):
                 source.check(field, segment.records)
         except Corrupt as error:
-            return str(error)
+            return problem_of(error)
         return None
 
     def _check_files(self, field: Field, segment: Segment) -> None:
@@ -174,7 +174,7 @@ class _RunCheck:
                 raise Corrupt("a segment's summary is wrong")
             self._chunks.check(address for row in rows for address in row.chunks)
         except Corrupt as error:
-            self.problems.setdefault(str(error), [])
+            self.problems.setdefault(problem_of(error), [])
 
     def _check_head(self, head: Head) -> None:
         moment(head.updated)

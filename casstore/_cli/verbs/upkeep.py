@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from ..._errors import InvalidInput
+from ..._errors import AFTER_DAMAGE, InvalidInput
 from ..._log.operations import now
 from ..._maintenance.gc import collect
 from ..._maintenance.retention import Policy
 from ..._maintenance.verify import verify_store
-from ..._reports import GcReport
+from ..._reports import Damage, GcReport
 from .. import exits
 from ..options import AsJson, DryRun, KeyFile, StoreLocation, as_texts, open_store
 from ..output import fields_of, say, say_json
@@ -58,6 +58,9 @@ def gc(
         say_json(report)
     else:
         _say_collected(report)
+        _say_skipped(report.skipped)
+    if report.skipped:
+        raise typer.Exit(exits.FOUND)
 
 
 def _say_collected(report: GcReport) -> None:
@@ -78,6 +81,19 @@ def _say_collected(report: GcReport) -> None:
     say(f"Freed {size(report.freed_bytes)}: {before} on disk before, {after} after.")
 
 
+def _say_skipped(skipped: list[Damage]) -> None:
+    if skipped:
+        say(("Left alone:", "bold red"))
+        _say_damage(skipped)
+        say(f"{AFTER_DAMAGE}.")
+
+
+def _say_damage(found: list[Damage]) -> None:
+    for damage in found:
+        steps = f", steps {ranges(damage.steps)}" if damage.steps else ""
+        say((damage.run or "The store", "bold"), f"{steps}: {damage.problem}")
+
+
 def verify(
     location: StoreLocation = None, key_file: KeyFile = None, as_json: AsJson = False
 ) -> None:
@@ -90,10 +106,8 @@ def verify(
     elif report.ok:
         say(("No damage", "green"), f" in {checked}.")
     else:
-        for damage in report.damage:
-            steps = f", steps {ranges(damage.steps)}" if damage.steps else ""
-            say((damage.run or "The store", "bold"), f"{steps}: {damage.problem}")
+        _say_damage(report.damage)
         say((f"Found {count(len(report.damage), 'fault')}", "bold red"), f" in {checked}.")
-        say("`casstore copy` moves the sound runs to a new store; `casstore rm` deletes a run.")
+        say("`casstore copy --salvage STORE NEW_STORE` keeps all that is sound.")
     if not report.ok:
         raise typer.Exit(exits.FOUND)
