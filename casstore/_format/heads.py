@@ -30,7 +30,8 @@ BEGUN, ENCLOSED, APPLIED, NOT_APPLIED = "begun", "enclosed", "applied", "not app
 # How a question stands. A recording that an unanswered one ended is WAITING too.
 WAITING, ANSWERED = "waiting", "answered"
 
-FAMILY_BYTES = 16
+FAMILY_BYTES = TOKEN_BYTES = 16
+EFFECT_KEY_BYTES = 1 + FAMILY_BYTES + TOKEN_BYTES
 _KEY_NAME_BYTES = 200  # with its family in front, a key stays under LMDB's 511 bytes
 
 
@@ -61,7 +62,8 @@ _TYPES = [str, *map(type, Head._field_defaults.values())]
 _DOUBTS = Head._fields.index("doubts")
 
 _nonces = random.Random()  # unlike os.urandom, it keeps the GIL
-os.register_at_fork(after_in_child=_nonces.seed)
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_nonces.seed)
 
 
 def new_head(name: str, kind: str = SNAPSHOTS) -> Head:
@@ -131,6 +133,11 @@ def alias_key(outside_id: str) -> bytes:
 def effect_key(family: bytes, token: bytes) -> bytes:
     """With an empty token, the key of the salt from which the family's tokens are made."""
     return EFFECTS + family + token
+
+
+def is_bookkeeping(key: bytes) -> bool:
+    """Whether it lies among a family's effects, but is a page of doubts or the shape of an id."""
+    return key.startswith(EFFECTS) and len(key) > EFFECT_KEY_BYTES
 
 
 def family_in_key(key: bytes) -> bytes:

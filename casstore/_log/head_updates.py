@@ -6,6 +6,7 @@ from .._format.contracts import is_as_strict
 from .._format.header import LOST_LATEST
 from .._format.heads import RUNNING, RUNS, Head, encode_head, name_in_key, new_head
 from ..backends import Backend, Change
+from . import doubt_pages
 from .operations import Draft, Write
 
 
@@ -29,8 +30,7 @@ def head_after(write: Write, head: Head | None, backend: Backend) -> Head:
     if write.status not in (None, head.status) and write.only_from in (None, head.status):
         head = head._replace(status=write.status or "")
     if write.doubts or write.settles:
-        doubts = dict.fromkeys([*head.doubts, *write.doubts])
-        head = head._replace(doubts=tuple(key for key in doubts if key not in write.settles))
+        head = head._replace(doubts=doubt_pages.changed(head.doubts, write.doubts, write.settles))
     if LOST_LATEST in head.features and (steps := [d for d in write.drafts if d.is_step]):
         if steps[0].merge and "start" not in steps[0].note:
             check_latest_kept(head)

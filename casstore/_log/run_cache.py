@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from .._errors import Corrupt, NotFound
 from .._format import positions
 from .._format.heads import Head
+from ..backends import Backend, Change
+from .doubt_pages import spilled
 from .record_builder import RecordBuilder
 from .view import View
 
@@ -35,6 +37,12 @@ class CachedRun:
             return cls(view.stored_head, view.head, RecordBuilder.after(view.head))
         except NotFound:
             return cls(None, None, RecordBuilder.after(Head("")))
+
+    def spill_doubts(self, backend: Backend) -> list[Change]:
+        """Shortens a head that lists many. Returns the page to commit with it, if there is one."""
+        assert self.head is not None
+        self.head, pages = spilled(backend, self.head)
+        return pages
 
 
 class RunCache:

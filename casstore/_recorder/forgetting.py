@@ -7,12 +7,13 @@ from .._engine import Engine
 from .._errors import InvalidInput, NotFound
 from .._format import positions
 from .._log.notes import Note
+from .._log.segment import Manifest
 from . import entries
 from .corrections import correction, holding
 from .ledger import family_effects
 from .misses import warn
 from .slots import Slot, read_slots
-from .timeline import FORGOTTEN, Line, Timeline
+from .timeline import FORGOTTEN, Timeline
 
 _KEPT_KEYS = ("call", "type", "ticket", "within", "early")
 
@@ -21,26 +22,26 @@ def forget(engine: Engine, run: str, ids: Iterable[str]) -> list[str]:
     """All of them or none. Returns their ids, and those of the calls around them."""
     with holding(engine, run) as key:
         timeline = Timeline(engine, key)
-        lines = [_forgettable(engine, timeline, call_id) for call_id in ids]
+        records = [_forgettable(engine, timeline, call_id) for call_id in ids]
         # With a new id for its run, an agent would apply its effects again.
-        lines = [line for line in lines if line.record.note["call"] != entries.AGENT_RUN]
-        if not lines:
+        records = [record for record in records if record.note["call"] != entries.AGENT_RUN]
+        if not records:
             return []
-        slots = read_slots(timeline.view.scan(0, timeline.head.last), has_failed=False)
-        notes: dict[int, Note] = {}
-        for line in lines:
-            notes[line.record.position] = line.record.note
-            notes |= {slot.outcome: slot.note for slot in _hiding(line, slots)}
+        notes = {record.position: record.note for record in records}
+        # The calls around one may have ended, or run again, anywhere in the log.
+        if nested := [record for record in records if "within" in record.note]:
+            slots = read_slots(timeline.view.scan(0, timeline.head.last), has_failed=False)
+            notes |= {s.outcome: s.note for record in nested for s in _hiding(record, slots)}
         guard = engine.guard.under(timeline.head.contract)
         drafts = [call_draft(guard, _forgetting(*item), {}) for item in sorted(notes.items())]
         engine.log.append(correction(key, drafts))
         return list(map(positions.entry_id, sorted(notes)))
 
 
-def _forgettable(engine: Engine, timeline: Timeline, call_id: str) -> Line:
+def _forgettable(engine: Engine, timeline: Timeline, call_id: str) -> Manifest:
     try:
-        line = timeline.call(call_id)
-        name, kind = line.record.note["call"], line.record.note["type"]
+        record = timeline.last_entry(call_id)
+        name, kind = record.note["call"], record.note["type"]
     except NotFound:
         if not any(e.label == call_id for e in family_effects(engine, timeline.head.family)):
             raise
@@ -54,20 +55,20 @@ def _forgettable(engine: Engine, timeline: Timeline, call_id: str) -> Line:
         raise InvalidInput(
             f"cannot forget {name!r}: it is a question, which is answered once; ask a new one"
         )
-    return line
+    return record
 
 
-def _hiding(line: Line, slots: dict[int, Slot]) -> Iterator[Slot]:
+def _hiding(record: Manifest, slots: dict[int, Slot]) -> Iterator[Slot]:
     """The calls around it whose outcomes would replay in its place."""
-    slot = slots.get(line.record.note.get("ticket", 0))
-    if slot is None or slot.outcome != line.record.position:
+    slot = slots.get(record.note.get("ticket", 0))
+    if slot is None or slot.outcome != record.position:
         return  # it has run again since
     while slot.within in slots:
         slot = slots[slot.within]
         if slot.note.get("type") == entries.EFFECT:
             warn(
-                f"call {line.id} was made inside the effect {slot.note['call']!r}, so it runs again"
-                " only if that was not applied"
+                f"call {positions.entry_id(record.position)} was made inside the effect"
+                f" {slot.note['call']!r}, so it runs again only if that was not applied"
             )
             return
         if slot.outcome:

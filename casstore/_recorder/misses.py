@@ -59,9 +59,10 @@ class Misses:
         self._log = log
         self._warned: set[tuple[str, str]] = set()
         self._missed: dict[Candidates, list[Call]] = {}
+        self._used_up: set[Candidates] = set()  # none of their results is left to ask for
 
     def forget(self) -> None:
-        self._missed = {}
+        self._missed, self._used_up = {}, set()
 
     def once(self, call: Call, kind: str, message: str) -> str | None:
         if (call.spec.name, kind) in self._warned:
@@ -80,7 +81,10 @@ class Misses:
     def on_live_call(self, call: Call, candidates: Candidates, *, is_alone: bool) -> str | None:
         """A logged call may yet be asked for, so most warnings must wait for the block's end."""
         missed = self._missed.get(candidates, [])
-        if len(missed) >= _EXAMINED or not any(s.has_result for s in candidates.untaken()):
+        if len(missed) >= _EXAMINED or candidates in self._used_up:
+            return None
+        if not any(slot.has_result for slot in candidates.untaken()):
+            self._used_up.add(candidates)
             return None
         self._missed[candidates] = [*missed, call]
         if call.key or not is_alone or (call.spec.name, "paid") in self._warned:

@@ -3,6 +3,7 @@
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,9 +12,10 @@ from .._errors import NotFound
 from .._format import heads, positions
 from .._format.framing import parsing
 from .._format.header import FORGOTTEN_CALLS
+from .._log.doubt_pages import DoubtSet, has_pages
 from .._log.index import Index
 from .._log.segment import Manifest
-from .._maintenance.listing import IN_DOUBT, is_running, open_doubts
+from .._maintenance.listing import IN_DOUBT, is_running
 from . import entries
 
 DONE, INTERRUPTED, FORGOTTEN = "done", "interrupted", "forgotten"
@@ -55,12 +57,29 @@ class Timeline:
         self.view = view = engine.log.view(key)
         self.head = head = view.read_head()
         self.has_holder = is_running(engine, key, head)
-        self.doubts = open_doubts(engine, head)
-        found = Index(view).find("", FORGOTTEN).entries if FORGOTTEN_CALLS in head.features else ()
-        self._forgotten = {entry.note["forgets"] for entry in found}
+        self._doubts = DoubtSet(engine.backend, head)
+
+    def is_in_doubt(self, effect: bytes | None) -> bool:
+        if effect is None or not (has_pages(self.head) or effect in self._doubts):
+            return False
+        view = self._engine.log.view(effect)
+        own = view.find_head()
+        if own is None or own.status not in (heads.BEGUN, heads.ENCLOSED):
+            return False
+        # The commit in which a run begins an effect also lists it, so the list need not be read.
+        return view.at(own.last).note.get("run") == self.view.key or effect in self._doubts
+
+    @cached_property
+    def _forgotten(self) -> set[int]:
+        if FORGOTTEN_CALLS not in self.head.features:
+            return set()
+        return {entry.note["forgets"] for entry in Index(self.view).find("", FORGOTTEN).entries}
 
     def lines(self, start: int = 0) -> Iterator[Line]:
         """A call is listed where it began. One that ran again after an outcome is listed again."""
+        return map(self._with_status, self._grouped(start))
+
+    def _grouped(self, start: int) -> Iterator[Line]:
         grouping, late = _Grouping(), None
         waiting: OrderedDict[int, Line] = OrderedDict()  # by the position of its first entry
         for record in self.view.scan(start, self.head.last):
@@ -75,8 +94,8 @@ class Timeline:
                     late = self._late_entries(first) if late is None else late
                     line = Line(self.view.at(late[first]), line.depth) if first in late else line
                 del waiting[first]
-                yield self._with_status(line)
-        yield from map(self._with_status, waiting.values())
+                yield line
+        yield from waiting.values()
 
     def last(self, count: int, wanted: Filter) -> list[Line]:
         records = 2 * count + _MARGIN_RECORDS
@@ -90,11 +109,17 @@ class Timeline:
 
     def call(self, call_id: str) -> Line:
         """The id that a call had before it ended still finds it."""
+        return next(self.lines(self.entry(call_id).position))
+
+    def last_entry(self, call_id: str) -> Manifest:
+        return next(self._grouped(self.entry(call_id).position)).record
+
+    def entry(self, call_id: str) -> Manifest:
         with suppress(NotFound):
             if (position := positions.of_entry_id(call_id)) and position <= self.head.last:
                 record = self.view.at(position)
                 if "call" in record.note and _is_listed(record):
-                    return next(self.lines(position))
+                    return record
         raise NotFound(
             f"run {self.head.name!r} has no call with the id {call_id!r}; `casstore log` and"
             " run.calls() give the ids"
@@ -117,7 +142,7 @@ class Timeline:
         if "call" not in note:
             return line
         with parsing("a record's note"):
-            status = str(note["status"])
+            status, is_open = str(note["status"]), self.is_in_doubt(note.get("effect"))
             if note["type"] == entries.QUESTION:
                 question = self._engine.log.view(note["effect"]).read_head()
                 status = heads.WAITING if question.status == heads.WAITING else entries.OK
@@ -125,12 +150,11 @@ class Timeline:
                 status = FORGOTTEN
             elif status == entries.BEGUN and self.has_holder:
                 status = heads.RUNNING
-            elif status in (entries.BEGUN, entries.ERROR) and note.get("effect") in self.doubts:
+            elif status in (entries.BEGUN, entries.ERROR) and is_open:
                 status = IN_DOUBT
             elif status == entries.BEGUN:
                 status = INTERRUPTED
         # An effect that is under way, or was applied inside an unfinished restartable, is open.
-        is_open = note.get("effect") in self.doubts
         if is_open and status == (heads.RUNNING if self.has_holder else entries.OK):
             return line._replace(status=status, call_status=IN_DOUBT)
         return line._replace(status=status, call_status=_RENAMED.get(status, status))

@@ -35,4 +35,5 @@ def _resume_in_child() -> None:
         _pausing_threads.clear()
 
 
-os.register_at_fork(after_in_child=_resume_in_child)
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_resume_in_child)
