@@ -12,6 +12,7 @@ from .._kinds import agent_framework as agent_framework_paths
 from .._kinds.langgraph import paths as langgraph_paths
 from .._kinds.langgraph.contract_filter import Serialized
 from .._limits import check_name
+from .._log.head_updates import check_latest_kept
 from .._log.index import Index, Noted, Ranked
 from .._log.notes import Note, rank_of
 from .._log.operations import Draft, Receipt
@@ -37,6 +38,7 @@ from .._values.models import model_class
 from .._values.naming import Refusal, class_name, find_class, name_of
 from .._values.tree import Encoded, Tagged, Unpacker, Unseal, expect, path_text
 from .calls import AgentCall, agent_run_id, applied_effect, arecord_call, effect_names, record_call
+from .head_scan import passing_over_damage
 from .memories import Memories, MemoryWrite, StoredMemory
 from .runs import Deleted, Runs, Terms
 from .store_user import StoreUser
@@ -90,6 +92,7 @@ __all__ = [
     "applied_effect",
     "arecord_call",
     "attributes_of",
+    "check_latest_kept",
     "check_name",
     "check_no_doubt",
     "class_name",
@@ -112,6 +115,7 @@ __all__ = [
     "model_class",
     "name_of",
     "parsing",
+    "passing_over_damage",
     "path_text",
     "rank_of",
     "record",

@@ -1,14 +1,27 @@
 """Lists runs by name, for a caller that may stop early or pass over many of them."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import groupby
 
-from .._errors import Corrupt
+from .._errors import Corrupt, TooNew
 from .._format import heads
 from .._format.heads import Head
 from ..backends import Backend
 
 _FIRST_PAGE, _LARGEST_PAGE = 16, 512
+
+_logger = logging.getLogger("casstore")
+
+
+@contextmanager
+def passing_over_damage() -> Iterator[None]:
+    """For one run in a listing of many, which must neither fail for it nor keep quiet about it."""
+    try:
+        yield
+    except (Corrupt, TooNew) as error:
+        _logger.warning("a listing leaves out what it cannot read: %s", error)
 
 
 class HeadScan:
@@ -23,7 +36,7 @@ class HeadScan:
     def __iter__(self) -> Iterator[Head]:
         # A key holds only the start of a long name, so names with one start come in any order.
         for _, alike in groupby(self._stored(), lambda stored: heads.sorted_part(stored[0])):
-            found = sorted(heads.decode_head(*stored) for stored in alike)
+            found = sorted(_readable(alike))
             yield from (head for head in found if head.name.startswith(self._prefix))
 
     def skip(self, prefix: str) -> None:
@@ -43,3 +56,9 @@ class HeadScan:
                 return
             was_skipped = self._after > page[-1][0]
             self._page_size = _FIRST_PAGE if was_skipped else min(2 * len(page), _LARGEST_PAGE)
+
+
+def _readable(stored: Iterable[tuple[bytes, bytes]]) -> Iterator[Head]:
+    for key, data in stored:
+        with passing_over_damage():
+            yield heads.decode_head(key, data)

@@ -7,6 +7,7 @@ from .._format.framing import utf8
 from .._format.positions import is_step
 from .._format.rows import Summary
 from .field_values import step_values
+from .head_updates import check_latest_kept
 from .notes import Note, key_term, lane_term, rank_of, read_note
 from .segment import Manifest, Segment
 from .view import View
@@ -54,6 +55,7 @@ class Index:
 
     def latest_key(self, lane: str) -> str | None:
         """The key of the lane's step with the highest rank."""
+        check_latest_kept(self.view.head)
         return next((step.key for step in self.descending(lane)), None)
 
     def descending(self, lane: str | None = None) -> Iterator[Ranked]:

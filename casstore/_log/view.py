@@ -12,6 +12,7 @@ from .._format.heads import Head, decode_head, name_in_key
 from .._format.rows import Row, Summary, decode_summary
 from ..backends import Backend
 from .chunk_io import ChunkSource
+from .head_updates import check_latest_kept
 from .pieces import Inline, Located
 from .segment import Manifest, Segment, split_segments
 
@@ -194,6 +195,7 @@ class View:
         if 0 <= number <= positions.MAX_STEP:
             return self.at(positions.of_step(number))
         segment, head = self.segment(None), self.head
+        check_latest_kept(head)
         if segment is None or not -head.steps <= number < 0:
             raise NotFound(f"run {head.name!r} has {head.steps} steps, so no step {number}")
         if number == -1 or head.steps == positions.step_at(head.latest) + 1:

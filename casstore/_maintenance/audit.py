@@ -3,14 +3,13 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 from blake3 import blake3
 
 from .._engine import Engine
-from .._errors import InvalidInput, NotFound
+from .._errors import Corrupt, InvalidInput, NotFound, TooNew
 from .._format import heads, positions
 from .._format.folders import DIRECTORY, StoredFolder
 from .._format.framing import parsing, utf8
@@ -48,12 +47,16 @@ def audit(
     backend = engine.backend
     for key, _ in chain(stored_heads(backend, heads.RUNS), stored_heads(backend, heads.EFFECTS)):
         view = engine.log.view(key)
-        with suppress(NotFound):  # deleted meanwhile
+        try:
             head = view.read_head()
             guard = Guard(contract, None) if contract else engine.guard.under(head.contract)
             rules.update(_rules_of(guard.contract))
             if key != heads.effect_key(head.family, b""):  # the salt is casstore's own
                 view.consistently(auditor.run, view, guard, tick)
+        except NotFound:  # deleted meanwhile
+            continue
+        except (Corrupt, TooNew) as error:
+            auditor.unreadable(view.head.name, error)
     return AuditReport(
         auditor.records,
         [auditor.masked(path) for path in _generalized(auditor.clear)],
@@ -107,6 +110,11 @@ class _Auditor:
                         for tree in kind.judged_values(root, manifest.note, name, read_tree(data)):
                             found |= self._visit(tree, place.cursor, path)
                         self._search(data, path, unless=found)
+
+    def unreadable(self, run: str, error: Exception) -> None:
+        """A finding, since what cannot be read may hold anything."""
+        self._run, self._where = self.masked(run), "its records"
+        self._report(self.masked(f"not all could be audited, as {error}"), ())
 
     def _note(self, manifest: Manifest, guard: Guard) -> None:
         note, found = manifest.note, set()

@@ -7,7 +7,7 @@ from itertools import groupby, islice
 from operator import itemgetter
 
 from .._engine import Engine
-from .._errors import Corrupt, DiskFull, NotFound
+from .._errors import Corrupt, DiskFull, NotFound, TooNew, problem_of
 from .._format import heads, positions
 from .._format.chunks import tighten_chunk
 from .._format.heads import Head, decode_head
@@ -18,10 +18,11 @@ from .._log.open_segment import OpenSegment
 from .._log.rewrite import Choose, drop_records, list_items, name_file_chunks
 from .._log.segment import Item
 from .._log.view import View, stored_heads
-from .._reports import GcReport
+from .._reports import Damage, GcReport
 from ..backends import Backend, Change, Conflict
 from .listing import is_unsettled, may_be_paused
 from .retention import Policy
+from .survey import Survey
 from .whole_run import Segments, Tick, alias_keys, has_members, read_whole
 
 _BATCH_CHANGES = 200
@@ -36,10 +37,7 @@ def collect(engine: Engine, policy: Policy, dry_run: bool, tick: Tick = lambda: 
     try:
         swept = collector.run()
     except Corrupt as damage:
-        raise Corrupt(
-            f"gc stopped, since {damage}; find the damage with `casstore verify`, then delete the"
-            " damaged runs or copy the others to a new store"
-        ) from None
+        raise Corrupt(f"gc stopped, since {problem_of(damage)}") from None
     except DiskFull as error:
         megabytes = min(before, engine.backend.usage().stored_bytes * 5 // 4) // 1_000_000 + 1
         raise DiskFull(
@@ -55,6 +53,7 @@ def collect(engine: Engine, policy: Policy, dry_run: bool, tick: Tick = lambda: 
         before,
         after,
         max(0, before - after),
+        collector.skipped(),
     )
 
 
@@ -66,16 +65,25 @@ class _Collector:
         self._dry_run = dry_run
         self._tick = tick
         self._batch = _Batch(engine.backend)
+        self._survey = Survey(engine.backend, tick)
         self.dropped_runs: list[str] = []
         self.dropped_steps: dict[str, list[int]] = {}
         self.dropped_entries = 0
 
     def run(self) -> int:
+        survey = self._survey
+        survey.read_store()
         for key, stored in stored_heads(self._backend, heads.RUNS):
             self._tick()
-            with suppress(NotFound):  # deleted meanwhile
-                self._visit(key, stored, decode_head(key, stored))
-        if self._dry_run:
+            try:
+                if key not in survey.skipped:
+                    self._visit(key, stored, decode_head(key, stored))
+            except NotFound:  # deleted meanwhile
+                continue
+            except (Corrupt, TooNew) as error:  # thinning checks more than the survey does
+                survey.skip(key, stored, problem_of(error))
+        self._batch.flush()
+        if self._dry_run or survey.why_no_sweep:
             return 0
         for remove in (self._stale_aliases, self._stale_members, self._orphaned_effects):
             for change in remove():
@@ -84,9 +92,18 @@ class _Collector:
         self._engine.log.require("gc")  # a newer release may have added a feature meanwhile
         return self._backend.sweep(self._tighten)
 
+    def skipped(self) -> list[Damage]:
+        found = list(self._survey.skipped.values())
+        if reason := self._survey.why_no_sweep:
+            found.append(Damage(None, [], f"nothing was swept or erased, since {reason}"))
+        return found
+
     def _tighten(self, address: bytes, stored: bytes) -> bytes:
         self._tick()
-        return tighten_chunk(address, stored)
+        try:
+            return tighten_chunk(address, stored)
+        except Corrupt:  # the survey has reported its runs
+            return stored
 
     def _visit(self, key: bytes, stored: bytes, head: Head) -> None:
         policy = self._policy
@@ -102,14 +119,13 @@ class _Collector:
         elif is_covered and policy.thins and head.steps > (policy.keep_last or 1):
             self._note(head.name, self._thin(key, policy.choose))
         if not self._dry_run:
-            self._check_and_compact(key)
+            self._compact(key)
 
     def _expire(self, key: bytes, stored: bytes, head: Head) -> bool:
         if is_held(self._backend, key, head) or is_unsettled(self._engine, head):
             return False
-        with suppress(Corrupt):  # a damaged thread goes like any other damaged run
-            if may_be_paused(self._engine, key, head):
-                return False
+        if may_be_paused(self._engine, key, head):
+            return False
         if not self._dry_run:
             try:
                 self._backend.commit([Change(key, stored, None)], {})
@@ -130,8 +146,9 @@ class _Collector:
         if steps:
             self.dropped_steps[name] = steps
 
-    def _check_and_compact(self, key: bytes) -> None:
-        """The sweep trusts rows to name their chunks, so each must be read first."""
+    def _compact(self, key: bytes) -> None:
+        if key not in self._survey.uncompacted:
+            return
         view = self._engine.log.view(key)
         if row := read_whole(view, partial(self._compacted, view)):
             change = change_to(key, view.stored_head, view.head)
@@ -152,10 +169,14 @@ class _Collector:
     # Each removal below is refused if the head has changed since it was found to be stale.
 
     def _stale_aliases(self) -> Iterator[Change]:
+        skipped = self._survey.skipped
         stored_aliases = stored_heads(self._backend, heads.ALIASES)
-        aliases = ((decode_head(key, data).name, key, data) for key, data in stored_aliases)
+        aliases = ((_run_of_alias(key, data), key, data) for key, data in stored_aliases)
         while page := sorted(islice(aliases, _PAGE_ALIASES)):
             for name, of_run in groupby(page, itemgetter(0)):
+                # An unreadable alias may be any skipped run's.
+                if heads.run_key(name) in skipped or (skipped and not name):
+                    continue
                 live = self._aliases_of(name)
                 yield from (
                     Change(key, stored, None) for _, key, stored in of_run if key not in live
@@ -169,21 +190,35 @@ class _Collector:
 
     def _stale_members(self) -> Iterator[Change]:
         for key, stored in stored_heads(self._backend, heads.MEMBERS):
-            run = self._engine.log.view(key[1 + heads.FAMILY_BYTES :]).find_head()
-            if run is None or run.family != heads.family_in_key(key):
+            family, run_key = heads.family_in_key(key), key[1 + heads.FAMILY_BYTES :]
+            if run_key in self._survey.skipped or self._survey.spares(family):
+                continue
+            run = self._engine.log.view(run_key).find_head()
+            if run is None or run.family != family:
                 yield Change(key, stored, None)
 
     def _orphaned_effects(self) -> Iterator[Change]:
         effects = stored_heads(self._backend, heads.EFFECTS)
         while page := list(islice(effects, _BATCH_CHANGES)):
             families = {heads.family_in_key(key) for key, _ in page}
+            spared = set(filter(self._survey.spares, families))
             live = {f for f in families if has_members(self._backend, f)}
             for key, stored in page:
+                if heads.family_in_key(key) in spared:
+                    continue
                 if heads.family_in_key(key) in live:
                     with suppress(NotFound):
-                        self._check_and_compact(key)
+                        self._compact(key)
                 else:
                     yield Change(key, stored, None)
+
+
+def _run_of_alias(key: bytes, stored: bytes) -> str:
+    """Empty if the alias is unreadable. No run has that name."""
+    try:
+        return decode_head(key, stored).name
+    except (Corrupt, TooNew):
+        return ""
 
 
 class _Batch:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from .._engine import Engine
-from .._errors import Corrupt, NotFound
+from .._errors import Corrupt, NotFound, TooNew
 from .._format import heads
 from .._format.heads import Head, decode_head, name_in_key
 from .._kinds.agent_framework import has_open_request
@@ -14,10 +14,10 @@ from .._log.rewrite import list_items
 from .._log.view import stored_heads
 from .._reports import RunInfo, Stats, moment
 
-IN_DOUBT, DAMAGED = "in doubt", "damaged"
+IN_DOUBT, DAMAGED, TOO_NEW = "in doubt", "damaged", "too new"
 RUN_STATUSES = (
     *(heads.RUNNING, heads.FINISHED, heads.FAILED, heads.WAITING),
-    *(UNFINISHED, IN_DOUBT, DAMAGED),
+    *(UNFINISHED, IN_DOUBT, DAMAGED, TOO_NEW),
 )
 
 
@@ -33,8 +33,9 @@ def list_runs(engine: Engine, prefix: str = "") -> Iterator[RunInfo]:
                 questions += tuple(stop.node for stop in standing.interrupts)
         except NotFound:  # deleted meanwhile
             continue
-        except Corrupt:
-            yield RunInfo(name_in_key(key), 0, 0, None, DAMAGED, None)
+        except (Corrupt, TooNew) as error:
+            status = TOO_NEW if isinstance(error, TooNew) else DAMAGED
+            yield RunInfo(name_in_key(key), 0, 0, None, status, None)
             continue
         if head.name.startswith(prefix):  # a key holds only the start of a long name
             sizes = head.steps, head.logical_bytes
@@ -97,7 +98,7 @@ def stats(engine: Engine) -> Stats:
     runs = steps = logical_bytes = 0
     for key, stored in stored_heads(engine.backend, heads.RUNS):
         runs += 1
-        with suppress(Corrupt):
+        with suppress(Corrupt, TooNew):
             head = decode_head(key, stored)
             steps += head.steps
             logical_bytes += head.logical_bytes

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from .._errors import Corrupt, NotFound, problem_of
+from .._errors import Corrupt, NotFound, TooNew, problem_of
 from .._format import heads, positions
 from .._format.folders import chunks_in, split_ids
 from .._format.framing import parsing
@@ -26,7 +26,7 @@ _MAX_REMEMBERED_CHUNKS = 1_000_000
 def verify_store(backend: Backend, tick: Tick = lambda: None) -> VerifyReport:
     damage = [Damage(None, [], problem) for problem in backend.check()]
     runs = steps = 0
-    source, chunks = ChunkSource(backend), _ChunkCheck(backend)
+    source, chunks = ChunkSource(backend), ChunkCheck(backend)
     try:
         for key, _ in stored_heads(backend, b""):
             if key != HEADER_KEY and (
@@ -40,7 +40,12 @@ def verify_store(backend: Backend, tick: Tick = lambda: None) -> VerifyReport:
     return VerifyReport(runs, steps, damage)
 
 
-class _ChunkCheck:
+def damage_in(view: View, chunks: "ChunkCheck", tick: Tick) -> list[Damage]:
+    check = _check_run(view, chunks, tick)
+    return check.damage() if check else []
+
+
+class ChunkCheck:
     """Every step of a run names most of its folder's chunks, so each is read only once."""
 
     def __init__(self, backend: Backend) -> None:
@@ -50,19 +55,19 @@ class _ChunkCheck:
     def check(self, addresses: Iterable[bytes]) -> None:
         if len(self._sound) > _MAX_REMEMBERED_CHUNKS:
             self._sound.clear()
-        unread = [address for address in addresses if address not in self._sound]
+        unread = [address for address in dict.fromkeys(addresses) if address not in self._sound]
         self._sound.update(address for address, _ in checked_chunks(self._backend, unread))
 
 
-def _check_run(view: View, chunks: _ChunkCheck, tick: Tick) -> "_RunCheck | None":
+def _check_run(view: View, chunks: ChunkCheck, tick: Tick) -> "_RunCheck | None":
     def check_once() -> _RunCheck:
         check = _RunCheck(view, chunks, tick)
         try:
             check.run()
-        except Corrupt as error:
+        except (Corrupt, TooNew) as error:
             check.problems.setdefault(problem_of(error), [])
         if check.problems:
-            with suppress(Corrupt):
+            with suppress(Corrupt, TooNew):
                 view.read_head()  # what seems to be missing may be what gc has just taken
         return check
 
@@ -73,7 +78,7 @@ def _check_run(view: View, chunks: _ChunkCheck, tick: Tick) -> "_RunCheck | None
 
 
 class _RunCheck:
-    def __init__(self, view: View, chunks: _ChunkCheck, tick: Tick) -> None:
+    def __init__(self, view: View, chunks: ChunkCheck, tick: Tick) -> None:
         self._chunks = chunks
         self._view = view
         self._tick = tick

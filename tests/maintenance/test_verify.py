@@ -70,15 +70,14 @@ def test_a_damaged_row_is_an_error_and_never_an_older_step(filled, backend, path
 
 
 @pytest.mark.parametrize("what", ["chunk", "row", "head"])
-def test_gc_stops_at_damage_until_the_run_is_deleted(what, filled, backend, path):
+def test_gc_skips_damage_until_the_run_is_deleted(what, filled, backend, path):
     head, rows = backend.read(run_key("hurt"), None, 1)
     flip_inside(path, {"chunk": EARLY[100:140], "row": rows[2].data, "head": head}[what])
-    with pytest.raises(casstore.Corrupt, match="casstore verify"):
-        filled.gc()
+    assert [damage.run for damage in filled.gc().skipped] == ["hurt"]
     assert [damage.run for damage in filled.verify().damage] == ["hurt"]
     assert [run.name for run in filled.runs()] == ["hurt", "whole"]
     filled.delete("hurt")
-    filled.gc()
+    assert filled.gc().skipped == []
     assert filled.verify().ok
     assert filled.run("whole").restore() == {"blob": OTHER}
 
