@@ -20,6 +20,7 @@ from .._log.segment import Item
 from .._log.view import View, stored_heads
 from .._reports import Damage, GcReport
 from ..backends import Backend, Change, Conflict
+from ..backends._optional import check_can_sweep
 from .listing import is_unsettled, may_be_paused
 from .retention import Policy
 from .survey import Survey
@@ -32,6 +33,8 @@ _PAGE_ALIASES = 100_000  # their keys are hashes, so each page may read every ru
 
 def collect(engine: Engine, policy: Policy, dry_run: bool, tick: Tick = lambda: None) -> GcReport:
     engine.log.require("read" if dry_run else "gc")
+    if not dry_run:
+        check_can_sweep(engine.backend)
     before = engine.backend.disk_bytes()
     collector = _Collector(engine, policy, dry_run, tick)
     try:

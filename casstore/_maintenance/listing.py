@@ -9,6 +9,7 @@ from .._format import heads
 from .._format.heads import Head, decode_head, name_in_key
 from .._kinds.agent_framework import has_open_request
 from .._kinds.langgraph.standing import UNFINISHED, Standing, is_known_finished, read_standing
+from .._log.doubt_pages import all_doubts
 from .._log.head_updates import is_held
 from .._log.rewrite import list_items
 from .._log.view import stored_heads
@@ -60,7 +61,7 @@ def is_running(engine: Engine, key: bytes, head: Head) -> bool:
     """A framework's run has no holder, but each of its effects has."""
     if head.kind == heads.SNAPSHOTS:
         return is_held(engine.backend, key, head)
-    return any(map(engine.backend.held, head.doubts))
+    return any(map(engine.backend.held, all_doubts(engine.backend, head)))
 
 
 def open_doubts(engine: Engine, head: Head) -> list[bytes]:
@@ -90,7 +91,7 @@ def may_be_paused(engine: Engine, key: bytes, head: Head) -> bool:
 
 
 def _left_open(engine: Engine, head: Head, *statuses: str) -> dict[bytes, Head]:
-    found = ((key, engine.log.view(key).find_head()) for key in head.doubts)
+    found = ((key, engine.log.view(key).find_head()) for key in all_doubts(engine.backend, head))
     return {key: own for key, own in found if own and own.status in statuses}
 
 
