@@ -11,16 +11,22 @@ _CANNOT_FLUSH = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.E
 
 def flush(path: Path) -> None:
     """A file's content, or a directory's list of names."""
-    fd = os.open(path, os.O_RDONLY)
+    is_windows = os.name == "nt"  # which flushes only files, and only through a writer
+    if is_windows and path.is_dir():
+        return
+    fds: list[int] = []
     try:
+        # Filled without running Python code, so that Ctrl-C cannot lose the descriptor.
+        fds.extend(map(os.open, [path], [os.O_RDWR if is_windows else os.O_RDONLY]))
         if sys.platform == "darwin":  # its fsync leaves the data in the drive's cache
             import fcntl
 
-            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            fcntl.fcntl(fds[0], fcntl.F_FULLFSYNC)
         else:
-            os.fsync(fd)
+            os.fsync(fds[0])
     finally:
-        os.close(fd)
+        if fds:
+            os.close(fds[0])
 
 
 def flush_if_possible(path: Path) -> None:
@@ -35,5 +41,5 @@ def flush_parents(path: Path) -> None:
     """Every directory above `path` on its file system, since whoever made them may not have."""
     for parent in path.parent.resolve().joinpath(path.name).parents:
         flush_if_possible(parent)
-        if parent.is_mount():
+        if os.path.ismount(parent):
             break

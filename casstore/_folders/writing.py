@@ -80,8 +80,8 @@ def _write(path: bytes, entry: Entry, blocks: Iterator[bytes], old: os.stat_resu
     if kept is not None:  # a private file stays private
         mode = (kept | ((kept >> 2 & 0o111 | 0o100) if is_executable else 0)) & allowed
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        if kept is not None:
-            os.fchmod(file.fileno(), mode)  # whatever the umask is
+        if kept is not None:  # whatever the umask is
+            os.chmod(file.fileno() if os.chmod in os.supports_fd else path, mode)
         file.writelines(blocks)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from .._disk import flush, flush_parents
 from .._engine import Engine
 from .._errors import AlreadyExists, Corrupt, InvalidInput, NotFound, StorageError
 from .._format import heads
@@ -20,7 +21,6 @@ from .._reports import CopyReport
 from .._secrets.contract import stored_contract
 from ..backends import Backend, Change, Conflict
 from ..backends._lmdb import LmdbBackend
-from ..backends._lmdb.directory import flush
 from .fork import membership
 from .transfer import copy_runs, using_tmpdir
 from .verify import verify_store
@@ -95,7 +95,7 @@ def _new_file(path: Path, features: Iterable[str]) -> Iterator[ArchiveWriter]:
                 archive.finish()
             flush(new)
             new.replace(path)
-        flush(path.parent)
+        flush_parents(path)
     except OSError as error:
         raise StorageError(f"cannot write {str(path)!r}: {error.strerror}") from None
 

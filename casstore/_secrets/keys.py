@@ -1,7 +1,6 @@
 """Where keys come from. They never live in the store."""
 
 import base64
-import fcntl
 import json
 import os
 import tempfile
@@ -11,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
+from .._disk import flush, flush_if_possible, flush_parents
 from .._errors import AlreadyExists, InvalidInput, MissingKey, StorageError
 
 _KEY_BYTES = 32
@@ -58,7 +58,11 @@ class Keyring:
             status = self._location.stat()
             version = status.st_ino, status.st_mtime_ns, status.st_size
             if version != self._loaded[0]:
-                self._loaded = version, _parse(self._location)
+                entries = _parse(self._location)
+                # Its writer may not have flushed it yet, and what it seals must not outlive it.
+                flush_if_possible(self._location)
+                flush_parents(self.path)
+                self._loaded = version, entries
         except OSError as error:
             problem = f"cannot read key file {str(self._location)!r}: {error.strerror}"
             raise MissingKey(problem) from None
@@ -91,6 +95,13 @@ def _parse(path: Path) -> list[tuple[bytes, str]]:
 
 def _add_key(path: Path, *, is_new: bool) -> None:
     try:
+        import fcntl
+    except ImportError:
+        raise StorageError(
+            "writing a key file needs `flock`, which this system lacks; make the file on"
+            " another, or pass key= 32 bytes or a KeyProvider"
+        ) from None
+    try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         directory = os.open(path.parent, os.O_RDONLY)
         try:
@@ -99,7 +110,7 @@ def _add_key(path: Path, *, is_new: bool) -> None:
                 raise AlreadyExists(f"{str(path)!r} exists; to add a key to it, rotate")
             newest = os.urandom(_KEY_BYTES), datetime.now(UTC).isoformat(timespec="seconds")
             _replace(path, [newest, *(() if is_new else _parse(path))])
-            os.fsync(directory)
+            flush_parents(path)
         finally:
             os.close(directory)
     except OSError as error:
@@ -111,16 +122,26 @@ def _replace(path: Path, entries: list[tuple[bytes, str]]) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         new = Path(scratch, "keys")
         new.touch(mode=0o600)
-        with new.open("w") as file:
-            file.write(json.dumps({"keys": keys}, indent=2) + "\n")
-            file.flush()
-            if path.exists():  # whoever could read the old file needs the new one
-                old = path.stat()
-                with suppress(PermissionError):
-                    os.chown(new, old.st_uid, old.st_gid)
-                    new.chmod(old.st_mode & 0o777)
-            os.fsync(file.fileno())
+        new.write_text(json.dumps({"keys": keys}, indent=2) + "\n")
+        if path.exists():
+            _copy_access(path, new)
+        flush(new)
         new.replace(path)
+
+
+def _copy_access(path: Path, new: Path) -> None:
+    """Whoever could read the old file needs the new one."""
+    old = path.stat()
+    try:
+        os.chown(new, old.st_uid, old.st_gid)
+    except PermissionError:
+        group_matters = (old.st_mode >> 3 ^ old.st_mode) & 0o7
+        if old.st_uid != new.stat().st_uid or group_matters:
+            raise StorageError(
+                f"key file {str(path)!r} would lose its owner or group, so it was not changed;"
+                f" rotate it as root, or as user {old.st_uid} in group {old.st_gid}"
+            ) from None
+    new.chmod(old.st_mode & 0o777)
 
 
 class _OneKey:

@@ -1,10 +1,13 @@
 import os
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import casstore
 from casstore import Keyring, Secret
+from tests.support.crashing import in_child
 
 from .stored import KEY, OTHER_KEY
 
@@ -146,3 +149,43 @@ def test_a_keyring_takes_a_path(path):
     for use in (Keyring, Keyring.create):
         with pytest.raises(casstore.InvalidInput, match="path"):
             use(path)
+
+
+OWNER, MEMBER, GROUP = 1234, 1235, 4321
+
+
+@pytest.fixture
+def shared_ring():
+    if os.geteuid() != 0:
+        pytest.skip("acting as other users needs root")
+    with tempfile.TemporaryDirectory() as name:  # no other user can enter pytest's own
+        os.chmod(name, 0o777)
+        ring = Keyring.create(Path(name, "ring"))
+        os.chown(ring.path, OWNER, GROUP)
+        yield ring
+
+
+def rotate_as(user, groups, path):
+    os.setgroups(groups)
+    os.setgid(user)
+    os.setuid(user)
+    Keyring(path).rotate()
+
+
+@pytest.mark.parametrize(("user", "groups"), [(MEMBER, [GROUP]), (OWNER, [])])
+def test_a_rotation_that_would_lock_someone_out_is_refused(shared_ring, user, groups):
+    path = shared_ring.path
+    path.chmod(0o660)
+    before = path.read_bytes()
+    with pytest.raises(casstore.StorageError, match="would lose its owner or group"):
+        in_child(rotate_as, user, groups, path)
+    assert (path.read_bytes(), os.listdir(path.parent)) == (before, ["ring"])
+
+
+@pytest.mark.parametrize(("mode", "groups"), [(0o660, [GROUP]), (0o600, []), (0o400, [])])
+def test_the_owner_can_rotate(shared_ring, mode, groups):
+    shared_ring.path.chmod(mode)
+    in_child(rotate_as, OWNER, groups, shared_ring.path)
+    after = shared_ring.path.stat()
+    assert (after.st_uid, after.st_mode & 0o777, len(shared_ring.data_keys())) == (OWNER, mode, 2)
+    assert after.st_gid == GROUP or not groups
