@@ -1,5 +1,6 @@
 """One LMDB file, opened on demand, with a map that grows as needed."""
 
+import errno
 import os
 import threading
 from collections.abc import Callable
@@ -17,6 +18,7 @@ _MAP_HEADROOM = 64 << 20  # small, so that many stores fit under `ulimit -v`
 _NEARBY_FDS = 8
 _REMAP_AFTER_BYTES = 8 << 20  # pages once read count as resident until they are unmapped
 _BYTES_A_TRANSACTION = 16 << 10  # the pages from the root down to a head and a row
+_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)  # EIO is LMDB's short write
 
 
 class MappedFile:
@@ -49,8 +51,10 @@ class MappedFile:
                 except lmdb.MapFullError:
                     self.close()
                     self._headroom *= 4
-                except lmdb.Error:
+                except lmdb.Error as error:
                     self.close()  # a failed write can leave the environment unusable
+                    if write and getattr(error, "code", 0) in _OUT_OF_ROOM:
+                        self._cut_uncommitted()
                     raise
 
     def extent(self) -> int:
@@ -77,6 +81,16 @@ class MappedFile:
             return result
         finally:
             txn.abort()
+
+    def _cut_uncommitted(self) -> None:
+        """A commit that ran out of room would otherwise keep all that the disk had left."""
+        with suppress(lmdb.Error, OSError):
+            try:
+                self._open()
+                if self.extent() < self.path.stat().st_size:
+                    os.truncate(self.path, self.extent())
+            finally:
+                self.close()
 
     def _open(self) -> lmdb.Environment:
         with self.path.open("rb", buffering=0) as file:
