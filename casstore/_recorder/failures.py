@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from threading import get_ident
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._log.notes import Note
 from . import entries
@@ -54,6 +54,7 @@ class Failures:
 
     def __init__(self) -> None:
         self.calls_begun = 0
+        self.agent_runs: list[Any] = []  # those that failed, until a retry takes over their ids
         self._failures: deque[_Failure] = deque(maxlen=_REMEMBERED)
         self._joined: list[BaseException] = []
         self._open: dict[_Tentative, None] = {}  # those that nothing has built on
