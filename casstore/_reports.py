@@ -42,8 +42,8 @@ class RunInfo:
     steps: int
     logical_bytes: int
     updated: datetime | None
-    # "running", "finished", "failed", "waiting", "in doubt" or "damaged"; None if never recorded.
-    # A thread may also be "unfinished", and a memory "deleted" or, for one, "ttl 90m".
+    # "running", "finished", "failed", "waiting", "in doubt", "damaged" or "too new"; None if never
+    # recorded. A thread may also be "unfinished", and a memory "deleted" or, for one, "ttl 90m".
     status: str | None
     adapter: str | None
     waiting_for: tuple[str, ...] = ()  # the names of its unanswered questions
@@ -99,6 +99,7 @@ class CopyReport:
     sent_chunks: int
     sent_bytes: int
     lost: list[Damage] = field(default_factory=list)  # what a salvage could not keep
+    renamed: dict[str, str] = field(default_factory=dict)  # target's runs whose name was reused
 
 
 @dataclass(frozen=True, slots=True)

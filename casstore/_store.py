@@ -34,7 +34,12 @@ def open(
     `key` is 32 bytes, a `Keyring` or a `KeyProvider`. With `create=False`, a store that does not
     exist raises `NotFound`.
     """
-    return Store(open_engine(location, contract, key, create))
+    engine = open_engine(location, contract, key, create)
+    try:
+        return Store(engine)
+    except BaseException:
+        engine.close()
+        raise
 
 
 class Store:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from .._errors import StorageError
+from .._errors import StorageError, TooNew
 from .framing import frame, parsing, unframe
 
 FORMAT_VERSION = 1
@@ -21,6 +21,8 @@ TASK_CALLS = "task-calls"  # calls that are logged among a framework's checkpoin
 FOLDERS = "folders"
 MEMORIES = "memories"
 REDACTIONS = "redactions"  # calls whose arguments have lost a text
+DOUBT_PAGES = "doubt-pages"  # open effects that are listed outside their run's head
+ID_SHAPES = "id-shapes"  # notes of the classes in effects' ids, which every writer must keep up
 # A salvage leaves these on the head of a run, or of a family's salt.
 LOST_LATEST, LOST_EFFECTS, LOST_SALT = "lost-latest", "lost-effects", "lost-salt"
 RECORD_FEATURES = {
@@ -33,7 +35,7 @@ RECORD_FEATURES = {
     MEMORIES,
     REDACTIONS,
 }
-_KNOWN_FEATURES = {*RECORD_FEATURES, LOST_LATEST, LOST_EFFECTS, LOST_SALT}
+_KNOWN_FEATURES = {*RECORD_FEATURES, LOST_LATEST, LOST_EFFECTS, LOST_SALT, DOUBT_PAGES, ID_SHAPES}
 
 
 def encode_header(features: Iterable[str] = ()) -> bytes:
@@ -67,4 +69,4 @@ def check_header(data: bytes, access: Access) -> None:
 
 def check_features(features: Iterable[str], purpose: str) -> None:
     if unknown := [name for name in features if name not in _KNOWN_FEATURES]:
-        raise StorageError(f"to {purpose} needs the newer features {unknown!r}; upgrade casstore")
+        raise TooNew(f"to {purpose} needs the newer features {unknown!r}; upgrade casstore")

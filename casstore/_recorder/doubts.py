@@ -6,6 +6,7 @@ from typing import Any
 
 from .._errors import Error, InDoubt
 from .._format import heads
+from .._log.doubt_pages import all_doubts
 from . import raised
 from .call import Call
 from .ledger import Effect
@@ -32,7 +33,7 @@ def check_no_doubt(session: Session, name: str | None = None) -> None:
     """Of the run's effects with this name, or all. One that can be reconciled may yet be."""
     engine = session.engine
     head = engine.log.view(session.key).find_head()
-    for key in head.doubts if head else ():
+    for key in all_doubts(engine.backend, head) if head else ():
         # The lock is looked at first: an effect that ends in between has its result by then.
         effect = None if session.effect_locks.is_taken(key) else Effect.read(engine, key)
         if effect is None or effect.head.status != heads.BEGUN or effect.note.get("reconciles"):

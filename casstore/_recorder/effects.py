@@ -16,6 +16,7 @@ from .._errors import (
     Unserializable,
 )
 from .._format import heads
+from .._interrupts import Finally
 from .._log.notes import Note
 from . import entries
 from .call import Call, Outcome
@@ -56,7 +57,7 @@ async def _run_in_turn(session: Session, call: Call, driver: Driver) -> Outcome:
             await _follow(call, driver, before.call.marks)  # or it would block the event loop
             await driver.wait(before.done)
         lock = ProcessLock(session, call.effect_key)
-        try:
+        with Finally(lock.release):
             while True:
                 attempt = _Attempt(session, call, driver, lock)
                 try:
@@ -64,8 +65,6 @@ async def _run_in_turn(session: Session, call: Call, driver: Driver) -> Outcome:
                 except Overtaken:
                     if attempt.has_run:
                         raise
-        finally:
-            lock.release()
 
 
 async def _follow(call: Call, driver: Driver, note: Note) -> None:

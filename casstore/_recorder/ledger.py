@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from blake3 import blake3
@@ -15,6 +16,7 @@ from .._errors import Error, InDoubt
 from .._format import heads
 from .._format.framing import parsing, utf8
 from .._format.heads import Head, new_head
+from .._log.doubt_pages import DoubtSet, lists_doubt
 from .._log.head_updates import is_held
 from .._log.notes import Note
 from .._log.operations import Draft, Expect, Write
@@ -87,7 +89,9 @@ class Effect:
         with parsing("an effect's record"):
             run = bytes(self.note["run"])
         head = None if run == our_run else engine.log.view(run).find_head()
-        return head is not None and self.key in head.doubts and is_held(engine.backend, run, head)
+        if head is None or not is_held(engine.backend, run, head):
+            return False
+        return lists_doubt(engine.backend, head, self.key)
 
     def in_doubt(self, engine: Engine, run: str, reason: str) -> InDoubt:
         return InDoubt(f"the effect {self.label!r} {reason}. {self.how_to_resolve(engine, run)}")
@@ -105,7 +109,8 @@ def token_of(key: bytes) -> str:
 
 
 def family_effects(engine: Engine, family: bytes) -> Iterator[Effect]:
-    found = (Effect.read(engine, key) for key in effect_keys(engine.backend, family))
+    keys = (key for key in effect_keys(engine.backend, family) if not heads.is_bookkeeping(key))
+    found = (Effect.read(engine, key) for key in keys)
     return (effect for effect in found if effect and effect.note.get("type") == entries.EFFECT)
 
 
@@ -131,13 +136,20 @@ class Ledger:
         self._failed: dict[int, set[bytes]] = {}  # the same, for calls that ended unfinished
         # By name, the keys of effects by their ids with no module in any class's name.
         self.loose_ids: dict[str, dict[bytes, bytes]] = {}
+        self.redacted: dict[str, list[Effect]] = {}  # by name, those that `redact` has marked
         self.outlived: set[bytes] = set()  # all of those since the last safe snapshot
         self.met: set[bytes] = set()  # the effects and questions that this attempt has come to
-        self.left_open = set(head.doubts)  # only its questions are kept up to date
-        # Effects that an earlier attempt began inside a restartable that did not finish.
-        found = filter(None, (Effect.read(engine, key) for key in open_doubts(engine, head)))
-        own = (effect for effect in found if effect.note.get("key") == marks.get("key"))
-        self._stranded = {effect.key: effect for effect in own if "scope" in effect.note}
+        self._head, self._marks = head, marks
+        self._reached: set[bytes] = set()
+        self.left_open = DoubtSet(engine.backend, head)  # only its questions are kept up to date
+
+    @cached_property
+    def _stranded(self) -> dict[bytes, Effect]:
+        """Effects that an earlier attempt began inside a restartable that did not finish."""
+        keys = (key for key in open_doubts(self._engine, self._head) if key not in self._reached)
+        found = filter(None, (Effect.read(self._engine, key) for key in keys))
+        own = (effect for effect in found if effect.note.get("key") == self._marks.get("key"))
+        return {effect.key: effect for effect in own if "scope" in effect.note}
 
     def key_of(self, name: str, id_digest: bytes, *, create: bool, secret: bool) -> bytes | None:
         """None if the family has no effects, and `create` is not set."""
@@ -190,12 +202,13 @@ class Ledger:
 
     def stranded_in(self, restartable: str) -> list[Effect]:
         with self._lock:
+            self._stranded = {k: e for k, e in self._stranded.items() if k not in self._reached}
             return [e for e in self._stranded.values() if e.note["scope"][0] == restartable]
 
     def reached(self, key: bytes, scope: int | None) -> None:
         """The effect's outcome is known. `scope` is the ticket of a restartable that applied it."""
         with self._lock:
-            self._stranded.pop(key, None)
+            self._reached.add(key)
             if scope is not None:
                 self._enclosed.setdefault(scope, set()).add(key)
 

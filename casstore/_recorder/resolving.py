@@ -8,11 +8,13 @@ from .._engine import Engine
 from .._errors import InvalidInput, NotFound, RunLocked
 from .._format import heads
 from .._format.heads import Head
+from .._log.doubt_pages import has_pages
 from .._log.operations import Draft, Write
 from .._maintenance.listing import open_doubts
 from .._values.diff import ABSENT
 from . import entries
 from .corrections import correction, holding
+from .effect_lookup import open_effects_called
 from .ledger import UNDER_WAY, Effect, effect_write, family_effects
 from .session import Session
 from .timeline import Timeline
@@ -61,13 +63,15 @@ def _verdict(engine: Engine, key: bytes, wanted: str, result: Any) -> tuple[Effe
             raise InvalidInput("the run's contract drops part of this result; leave that out")
     status = entries.OK if applied else entries.NOT_APPLIED
     note = {"call": name, "type": entries.EFFECT, "status": status, "effect": effect.key}
-    note |= {key: effect.note[key] for key in ("awaited", "lane") if key in effect.note}
+    note |= {k: effect.note[k] for k in ("awaited", "lane", "redacted") if k in effect.note}
     draft = call_draft(guard, note | {"run": key}, parts)
     outcome = heads.APPLIED if applied else heads.NOT_APPLIED
     return effect, draft, effect_write(effect.key, name, effect.head.clock, outcome, draft)
 
 
 def _find(engine: Engine, head: Head, wanted: str, applied: bool) -> Effect:
+    if has_pages(head) and len(found := open_effects_called(engine, head, wanted)) == 1:
+        return found[0]
     doubts = effects_in_doubt(engine, head)
     found = [effect for effect in doubts if _answers_to(effect, wanted)]
     if not found:

@@ -71,6 +71,7 @@ def copy(
         say_json(report)
     else:
         say(f"{_moved('Resealed' if reseal else 'Copied', report)} Sent {size(report.sent_bytes)}.")
+        _say_renamed(report)
 
 
 def export(
@@ -139,8 +140,15 @@ def import_(
         say_json(moved | sizes | {"disk_bytes_after": after})
     else:
         say(summary)
+        if isinstance(report, CopyReport):
+            _say_renamed(report)
         growth = f"from {size(before)} to {size(after)}"
         say(f"The source takes {size(source_bytes)}. The store went {growth}.")
+
+
+def _say_renamed(report: CopyReport) -> None:
+    for old, new in report.renamed.items():
+        say(f"The name {old} was used again, so the earlier run is now ", (new, "bold"), ".")
 
 
 def _moved(verb: str, report: CopyReport) -> str:
