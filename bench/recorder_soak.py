@@ -19,6 +19,12 @@ import casstore
 
 DOCS = 120
 PAY_EVERY = 10
+RESULT = {
+    "done": [
+        [{"doc": doc, "total": doc * 7}, None if doc % PAY_EVERY else f"receipt {doc}"]
+        for doc in range(DOCS)
+    ]
+}
 
 
 @dataclass
@@ -95,10 +101,6 @@ def kill_at_random(folder, *, workers, kills, seed):
     moments, outcome = random.Random(seed), Outcome()
     location = folder / "store"
     fork = multiprocessing.get_context("fork")
-    expected = [
-        [{"doc": doc, "total": doc * 7}, None if doc % PAY_EVERY else f"receipt {doc}"]
-        for doc in range(DOCS)
-    ]
     # casstore imports lazily, and a child that had to do so would be killed before its first call.
     job(location, "undisturbed", folder / "journal-0", workers)
     while outcome.kills < kills:
@@ -115,7 +117,7 @@ def kill_at_random(folder, *, workers, kills, seed):
             outcome.kills += exit_code == -signal.SIGKILL
         check_journal(journal.read_text().splitlines(), workers, outcome)
         with casstore.open(location) as store:
-            if exit_code or store.run(name).restore() != {"done": expected}:
+            if exit_code or store.run(name).restore() != RESULT:
                 outcome.problems.append(
                     f"{name} ended with exit code {exit_code}, or a wrong result"
                 )
