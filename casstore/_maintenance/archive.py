@@ -3,12 +3,20 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from .._disk import flush, flush_parents
 from .._engine import Engine
-from .._errors import AlreadyExists, Corrupt, InvalidInput, NotFound, StorageError
+from .._errors import (
+    AlreadyExists,
+    Corrupt,
+    DiskFull,
+    InvalidInput,
+    NotFound,
+    StorageError,
+    problem_of,
+)
 from .._format import heads
 from .._format.archive import MAGIC, ArchiveWriter, ChunkItem, RunItem, read_archive
 from .._format.chunks import decode_chunk
@@ -109,24 +117,35 @@ def _is_replaceable(path: Path) -> bool:
 
 def import_file(engine: Engine, path: Path, tick: Tick = lambda: None) -> CopyReport:
     """The file is unpacked into a scratch store and verified there, before anything is added."""
-    with (
-        using_tmpdir(),
-        tempfile.TemporaryDirectory(prefix="casstore-") as scratch,
-        closing(LmdbBackend(Path(scratch))) as backend,
-    ):
-        staged = Engine(backend, Guard(None, engine.guard.sealer))
-        staged.log.require("write")
+    with using_tmpdir(), ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="casstore-")))
         try:
-            with path.open("rb") as file:
-                _unpack(read_archive(file), backend, tick)
-            if damage := verify_store(backend, tick).damage:
-                raise Corrupt(f"in run {damage[0].run!r}, {damage[0].problem}")
-        except OSError as error:
-            raise InvalidInput(f"cannot read {os.fspath(path)!r}: {error.strerror}") from None
-        except (Corrupt, Conflict) as damage_found:
-            problem = damage_found if isinstance(damage_found, Corrupt) else _INCONSISTENT
-            raise Corrupt(f"{str(path)!r} is damaged, so nothing was imported: {problem}") from None
+            backend = stack.enter_context(closing(LmdbBackend(scratch)))
+            staged = Engine(backend, Guard(None, engine.guard.sealer))
+            staged.log.require("write")
+            _stage(path, backend, tick)
+        except DiskFull:
+            raise DiskFull(
+                f"the temporary directory {str(scratch.parent)!r} is too full to unpack"
+                f" {str(path)!r}, so nothing was imported; set TMPDIR to another"
+            ) from None
         return copy_runs(staged, engine, None, atomic=True, tick=tick)
+
+
+def _stage(path: Path, backend: Backend, tick: Tick) -> None:
+    try:
+        with path.open("rb") as file:
+            _unpack(read_archive(file), backend, tick)
+        if damage := verify_store(backend, tick).damage:
+            raise Corrupt(f"in run {damage[0].run!r}, {damage[0].problem}")
+    except OSError as error:
+        raise InvalidInput(f"cannot read {os.fspath(path)!r}: {error.strerror}") from None
+    except (Corrupt, Conflict) as found:
+        problem = problem_of(found) if isinstance(found, Corrupt) else _INCONSISTENT
+        raise Corrupt(
+            f"{str(path)!r} is damaged, so nothing was imported: {problem}; run `casstore verify`"
+            " on the store that it came from, then `casstore export` again"
+        ) from None
 
 
 def _unpack(items: Iterator[ChunkItem | RunItem], backend: Backend, tick: Tick) -> None:
