@@ -1,12 +1,14 @@
 """Checksummed msgpack, the envelope of heads, rows and summaries."""
 
-from typing import Any
+from typing import Any, TypeVar
 from zlib import crc32
 
 import ormsgpack
 import zstandard
 
 from .._errors import Corrupt, Error
+
+V = TypeVar("V")
 
 _MALFORMED = (
     ValueError,
@@ -47,6 +49,15 @@ class parsing:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, _MALFORMED) and not isinstance(error, Error):
             raise Corrupt(f"{self._what} is malformed") from error
+
+
+class StoredMap(dict[str, V]):
+    """A record's note or fields. If a reader needs a key that it lacks, the record is damaged."""
+
+    __slots__ = ()
+
+    def __missing__(self, key: str) -> V:
+        raise Corrupt(f"a record lacks its {key!r}")
 
 
 def utf8(text: str) -> bytes:

@@ -31,7 +31,7 @@ from .tree import Encoded, Tagged, Unpacker, Unseal, contents, expect, is_secret
 
 Builders = Mapping[int, Callable[[Any], Any]]
 
-BUILDERS: Builders = {
+_UNCHECKED: Builders = {
     tag: build
     for module in (
         *(standard, zones, classes, objects, models),
@@ -41,10 +41,20 @@ BUILDERS: Builders = {
 }
 
 _PAYLOAD_TYPES: dict[int, type] = {
-    **dict.fromkeys(BUILDERS.keys() - RAW_TAGS, list),
+    **dict.fromkeys(_UNCHECKED.keys() - RAW_TAGS, list),
     **dict.fromkeys((Tag.ORDERED_DICT, Tag.COUNTER, Tag.USER_DICT, Tag.NAMESPACE), dict),
     **dict.fromkeys((Tag.DECIMAL, Tag.ZONE_INFO, Tag.LANGCHAIN_TEXT), str),
     Tag.PYDANTIC_TIMEZONE: int,
+}
+
+
+def _checking(kind: type, build: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda payload: build(payload if type(payload) is kind else expect(kind, payload))
+
+
+BUILDERS: Builders = {
+    tag: _checking(_PAYLOAD_TYPES[tag], build) if tag in _PAYLOAD_TYPES else build
+    for tag, build in _UNCHECKED.items()
 }
 
 _LARGE_BYTES = 1 << 20
@@ -86,8 +96,6 @@ class _Decoder(Unpacker):
 
     def build(self, tag: int, payload: Any) -> Any:
         if builder := self._builders.get(tag):
-            if kind := _PAYLOAD_TYPES.get(tag):
-                expect(kind, payload)
             return builder(payload)
         if tag == Tag.SEALED:
             raise MissingKey("the value is encrypted; open the store with key=")

@@ -17,8 +17,9 @@ from agent_framework import (
     WorkflowEvent,
     WorkflowMessage,
 )
+from agent_framework.exceptions import WorkflowCheckpointException
 
-from .. import Unserializable
+from .. import Corrupt, Unserializable
 from .._adapter import agent_framework_paths as layout
 
 Fields = dict[str, Any]
@@ -211,7 +212,10 @@ class _Joiner:
         rest["messages"] = self._mailboxes(rest["messages"])
         requests = {key: self._request(event) for key, event in rest[_REQUESTS].items()}
         rest[_REQUESTS] = {key: event for key, event in requests.items() if event is not None}
-        return WorkflowCheckpoint.from_dict(rest)
+        try:
+            return WorkflowCheckpoint.from_dict(rest)
+        except WorkflowCheckpointException as error:
+            raise Corrupt(f"a stored checkpoint is malformed: {error}") from error
 
     def _executor(self, owner: str, rest: dict[str, Any]) -> dict[str, Any]:
         if _SUB_WORKFLOW in rest:

@@ -18,8 +18,7 @@ from .test_edits import log
 STEPS = 14
 
 
-@pytest.fixture
-def states(store, monkeypatch):
+def save_states(store, monkeypatch):
     set_limits(monkeypatch, segment_records=4)
     chance, items, states = random.Random(0), [], []
     image = chance.randbytes(20_000)
@@ -66,7 +65,8 @@ def spoil(chance, head, stored, segments):
     return head, stored
 
 
-def test_fuzzed_records_give_the_right_state_or_an_error(store, backend, path, states):
+def record_case(store, backend, path, monkeypatch):
+    states = save_states(store, monkeypatch)
     store.run("r").fork("whole")  # which has one row to a segment
     segments, whole = stored_records(store, "whole"), heads.run_key("whole")
     stored_head, sound_rows = backend.read(whole, 0, 100)
@@ -100,7 +100,11 @@ def test_fuzzed_records_give_the_right_state_or_an_error(store, backend, path, s
             run.save(states[0])
             assert run.restore() == states[0]
 
-    fuzz(case, 150)
+    return case
+
+
+def test_fuzzed_records_give_the_right_state_or_an_error(store, backend, path, monkeypatch):
+    fuzz(record_case(store, backend, path, monkeypatch), 150)
 
 
 def test_a_record_cannot_multiply_its_pieces(store, backend):
