@@ -122,17 +122,29 @@ class Store:
         return verify_store(self._engine.backend)
 
     def copy(
-        self, target: "Store", runs: Iterable[str] | None = None, *, reseal: bool = False
+        self,
+        target: "Store",
+        runs: Iterable[str] | None = None,
+        *,
+        reseal: bool = False,
+        salvage: bool = False,
     ) -> CopyReport:
         """Send these runs, or all, to another store, or bring its copies up to date.
 
         If `target` was opened with another contract, or with `reseal`, all history is written anew
         under the target's contract and newest key.
+
+        With `salvage`, an empty `target` gets all that still proves itself in a damaged store, and
+        the report lists what was lost.
         """
         from ._maintenance.transfer import copy_runs
 
         if not isinstance(target, Store):
             raise InvalidInput("the target must be an open store")
+        if salvage:
+            from ._maintenance.salvage import salvage_engine
+
+            return salvage_engine(self._engine, target._engine, runs, reseal=reseal)
         return copy_runs(self._engine, target._engine, runs, reseal=reseal)
 
     def export_file(

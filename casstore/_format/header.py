@@ -25,6 +25,7 @@ DOUBT_PAGES = "doubt-pages"  # open effects that are listed outside their run's 
 ID_SHAPES = "id-shapes"  # notes of the classes in effects' ids, which every writer must keep up
 # A salvage leaves these on the head of a run, or of a family's salt.
 LOST_LATEST, LOST_EFFECTS, LOST_SALT = "lost-latest", "lost-effects", "lost-salt"
+LOST_AND_FOUND = "lost+found"  # the run that has LOST_EFFECTS if whole runs may be lost
 RECORD_FEATURES = {
     NEWER_VALUES,
     NEWER_CALLS,

@@ -160,7 +160,7 @@ class Segment:
                 if position > stop:
                     return
                 if positions.is_step(position):
-                    fields = self._apply(record, fields)
+                    fields = edited(fields, record, self.table)
                     if record.parent is not None:
                         if record.parent != parent and _follows(position, parent_position):
                             raise Corrupt(f"{positions.describe(position)} has the wrong parent")
@@ -169,22 +169,9 @@ class Segment:
                         yield self._checked(record, parent, dict(fields))
                     parent, parent_position = record.id, position
                 elif position >= start:
-                    yield self._checked(record, b"", self._apply(record, {}))
+                    yield self._checked(record, b"", edited({}, record, self.table))
         if self.damage and self.last < stop:
             raise self.damage
-
-    def _apply(self, record: Record, fields: dict[bytes, Field]) -> dict[bytes, Field]:
-        for field in record.fields:
-            name = field[0]
-            if type(name) is not bytes or (len(field) > 1 and type(field[1]) is not bytes):
-                raise Corrupt("a manifest is malformed")
-            if len(field) == 2:
-                fields[name] = Inline(name, field[1])
-            elif len(field) == 1:
-                del fields[name]
-            else:
-                fields[name] = Located.stored(field, self.table, fields.get(name))
-        return fields if record.order is None else {name: fields[name] for name in record.order}
 
     def _checked(self, record: Record, parent: bytes, fields: dict[bytes, Field]) -> Manifest:
         position, time, stored_id, _, note, *_ = record
@@ -192,6 +179,21 @@ class Segment:
         if record_id(position, time, parent, note, lines) != stored_id:
             raise Corrupt(f"{positions.describe(position)} does not match its id")
         return Manifest(position, time, stored_id, parent, note, fields, self)
+
+
+def edited(fields: dict[bytes, Field], record: Record, table: list[bytes]) -> dict[bytes, Field]:
+    """Applies the record's edits, in place."""
+    for field in record.fields:
+        name = field[0]
+        if type(name) is not bytes or (len(field) > 1 and type(field[1]) is not bytes):
+            raise Corrupt("a manifest is malformed")
+        if len(field) == 2:
+            fields[name] = Inline(name, field[1])
+        elif len(field) == 1:
+            del fields[name]
+        else:
+            fields[name] = Located.stored(field, table, fields.get(name))
+    return fields if record.order is None else {name: fields[name] for name in record.order}
 
 
 def _spilled_frame(

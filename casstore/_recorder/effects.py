@@ -18,7 +18,7 @@ from .._errors import (
 from .._format import heads
 from .._interrupts import Finally
 from .._log.notes import Note
-from . import entries
+from . import entries, lost_effects
 from .call import Call, Outcome
 from .context import Scope
 from .doubts import check_no_doubt
@@ -116,7 +116,9 @@ class _Attempt:
             raise RunLocked(f"the effect {call.spec.name!r} {UNDER_WAY}")
         if call.folders:
             await store(lambda: session.folders.prepare(call))
-        await store(lambda: self._record(entries.BEGUN, heads.BEGUN))
+        if not await store(lambda: self._begin(is_new=effect is None)):
+            effect = await self._own_record()
+            raise await store(lambda: lost_effects.in_doubt(self._engine, session.head, effect))
         self.has_run = True
         function = partial(call.spec.function, *call.bound.args, **call.bound.kwargs)
         outcome = await self._driver.invoke(function, Scope(session, call))
@@ -126,6 +128,14 @@ class _Attempt:
             await self._driver.become_async()
             outcome = await self._driver.invoke(outcome.unwrap, Scope(session, call))
         return await self._finish(outcome)
+
+    def _begin(self, *, is_new: bool) -> bool:
+        """False if it must not run, since a lost record may have said that it has."""
+        is_lost = is_new and lost_effects.may_have_run(
+            self._engine, self._session.ledger, self._call
+        )
+        self._record(entries.BEGUN, heads.BEGUN, {"lost": True} if is_lost else {})
+        return not is_lost
 
     def _warn_of_missing_edits(self, effect: Effect) -> None:
         """They are in the log of the run that applied it."""
@@ -138,6 +148,8 @@ class _Attempt:
 
     def _check_arguments(self, effect: Effect) -> None:
         call, unseal = self._call, self._engine.guard.unseal
+        if "lost" in effect.note and "args" not in effect.values:
+            return
         if names := changed_arguments(call.spec, unseal, call.values, effect.values, effect.note):
             raise EffectMismatch(
                 f"the effect {effect.label!r} was begun with another value of"
@@ -184,6 +196,9 @@ class _Attempt:
         reconcile, store = call.spec.reconcile, self._driver.store
         if await store(lambda: effect.is_running_elsewhere(self._engine, session.key)):
             raise InDoubt(f"the effect {effect.label!r} is under way in a fork of this run")
+        if "lost" in effect.note:  # it may have run under another idempotency key
+            await self._list_as_open()
+            raise await store(lambda: lost_effects.in_doubt(self._engine, session.head, effect))
         if reconcile is None or session.replay_only:
             raise await self._still_in_doubt(effect, "began, and no result was stored")
         if not await store(self._lock.take):
@@ -204,10 +219,13 @@ class _Attempt:
         return await self._finish(outcome)
 
     async def _still_in_doubt(self, effect: Effect, reason: str) -> InDoubt:
+        await self._list_as_open()
+        return effect.in_doubt(self._engine, self._session.name, reason)
+
+    async def _list_as_open(self) -> None:
         session = self._session
         if not session.replay_only and self._key not in session.head.doubts:
             await self._driver.store(lambda: session.write([], doubts=[self._key]))
-        return effect.in_doubt(self._engine, session.name, reason)
 
     async def _finish(self, outcome: Outcome) -> Outcome:
         session, call, store = self._session, self._call, self._driver.store
@@ -264,7 +282,8 @@ class _Attempt:
     ) -> None:
         """Write to the run's log and to the effect's own record, in one commit."""
         call, scope, note, parts = self._call, self._scope, note or {}, parts or {}
-        own: dict[str, Any] = {"run": self._session.key, "reconciles": bool(call.spec.reconcile)}
+        reconciles = bool(call.spec.reconcile) and "lost" not in note
+        own: dict[str, Any] = {"run": self._session.key, "reconciles": reconciles}
         own |= {"scope": [scope.spec.name, scope.ticket]} if scope else {}
         draft = call.draft(entry_status, note | own, **parts)
         is_open = status in (heads.BEGUN, heads.ENCLOSED)

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,9 +13,10 @@ from blake3 import blake3
 from .._call_drafts import Part, salt_draft
 from .._commands import command, store_hint
 from .._engine import Engine
-from .._errors import Error, InDoubt
+from .._errors import Error, InDoubt, Unserializable
 from .._format import heads
 from .._format.framing import parsing, utf8
+from .._format.header import LOST_AND_FOUND, LOST_EFFECTS, LOST_SALT
 from .._format.heads import Head, new_head
 from .._log.doubt_pages import DoubtSet, lists_doubt
 from .._log.head_updates import is_held
@@ -29,6 +31,7 @@ from .._values.secret import Secret
 from .._values.tree import read_tree
 from . import entries
 from .call import Call
+from .fingerprints import fingerprint
 
 TOKEN_BYTES = 16
 UNDER_WAY = "is under way in another process, or its lock has not yet lapsed after a crash"
@@ -78,6 +81,14 @@ class Effect:
 
     def result(self, engine: Engine) -> Any:
         return engine.guard.open(self.head, self.entry, {"result": self.values["result"]})["result"]
+
+    def id_digest(self, engine: Engine) -> bytes | None:
+        """None if its business id was withheld, is no longer as it was, or cannot be rebuilt."""
+        if "id" in self.values and "redacted" not in self.note:
+            with suppress(Unserializable):
+                opened = engine.guard.open(self.head, self.entry, {"id": self.values["id"]})
+                return fingerprint(opened["id"])
+        return None
 
     def parts(self) -> dict[str, Part]:
         """What identifies it, for the entry that settles it."""
@@ -131,6 +142,10 @@ class Ledger:
         self._lock = threading.RLock()
         self._salt: bytes | None = None
         self._salt_is_sealed = False
+        self.may_lack_effects = False  # after a salvage
+        # If a salvage replaced the salt: the effects' keys by name and id, and those with no id.
+        self._older_keys: dict[tuple[str, bytes], bytes] = {}
+        self.unmatched: dict[str, list[Effect]] = {}
         # Effects by the ticket of the call that may yet run the restartable around them again.
         self._enclosed: dict[int, set[bytes]] = {}
         self._failed: dict[int, set[bytes]] = {}  # the same, for calls that ended unfinished
@@ -161,7 +176,7 @@ class Ledger:
             if create and secret and self._engine.guard.sealer and not self._salt_is_sealed:
                 self._seal_salt(self._salt)
             token = blake3(id_digest + utf8(name), key=self._salt).digest(TOKEN_BYTES)
-            return heads.effect_key(self._family, token)
+            return self._older_keys.get((name, id_digest)) or heads.effect_key(self._family, token)
 
     def _load_salt(self, create: bool) -> None:
         view = self._engine.log.view(heads.effect_key(self._family, b""))
@@ -172,6 +187,16 @@ class Ledger:
             salt = self._engine.guard.under(b"").open(view.head, manifest, values)["salt"]
             self._salt_is_sealed = isinstance(salt, Secret)
             self._salt = salt.get_secret_value() if self._salt_is_sealed else salt
+            self.may_lack_effects = LOST_EFFECTS in view.head.features
+            if LOST_SALT in view.head.features:
+                self._read_older_keys()
+
+    def _read_older_keys(self) -> None:
+        for effect in family_effects(self._engine, self._family):
+            if (digest := effect.id_digest(self._engine)) is not None:
+                self._older_keys[effect.head.name, digest] = effect.key
+            elif "args" in effect.values and effect.head.status != heads.NOT_APPLIED:
+                self.unmatched.setdefault(effect.head.name, []).append(effect)
 
     def membership(self) -> Write:
         """gc keeps a family's hidden runs for as long as it has a member."""
@@ -182,9 +207,12 @@ class Ledger:
         writes = [self.membership()]
         if is_first:
             key = heads.effect_key(self._family, b"")
-            writes.append(
-                effect_write(key, "salt", 0, "", salt_draft(self._engine.guard, os.urandom(32)))
-            )
+            draft, status = salt_draft(self._engine.guard, os.urandom(32)), ""
+            marker = self._engine.log.view(heads.run_key(LOST_AND_FOUND)).find_head()
+            if marker and LOST_EFFECTS in marker.features:  # this run may be a lost one, begun anew
+                draft = draft._replace(features=draft.features | {LOST_EFFECTS})
+                status = heads.BEGUN
+            writes.append(effect_write(key, "salt", 0, status, draft))
         try:
             self._engine.log.append(*writes)
         except Overtaken:  # a fork made the salt first

@@ -9,6 +9,7 @@ from .._errors import InvalidInput, NotFound, RunLocked
 from .._format import heads
 from .._format.heads import Head
 from .._log.doubt_pages import has_pages
+from .._log.notes import Note
 from .._log.operations import Draft, Write
 from .._maintenance.listing import open_doubts
 from .._values.diff import ABSENT
@@ -16,6 +17,7 @@ from . import entries
 from .corrections import correction, holding
 from .effect_lookup import open_effects_called
 from .ledger import UNDER_WAY, Effect, effect_write, family_effects
+from .lost_effects import ALL_THE_REST, is_unsure, rest_not_applied
 from .session import Session
 from .timeline import Timeline
 
@@ -31,6 +33,8 @@ def resolve(engine: Engine, run: str, wanted: str, result: Any) -> str:
 
     A `result` of ABSENT says that the effect was not applied.
     """
+    if _settles_the_rest(engine, heads.run_key(run), wanted, result):
+        return wanted
     with holding(engine, run) as key:
         effect, draft, settled = _verdict(engine, key, wanted, result)
         engine.log.append(correction(key, [draft], [effect.key]), settled)
@@ -39,12 +43,27 @@ def resolve(engine: Engine, run: str, wanted: str, result: Any) -> str:
 
 def resolve_in(session: Session, wanted: str, result: Any) -> str:
     """For a job that has caught `InDoubt`, and found out for itself."""
+    if _settles_the_rest(session.engine, session.key, wanted, result):
+        return wanted
     effect, draft, settled = _verdict(session.engine, session.key, wanted, result)
     if session.effect_locks.is_taken(effect.key):
         raise RunLocked(f"the effect {effect.label!r} is under way in this recording")
     session.write([draft], settled, settles=[effect.key])
     session.ledger.reached(effect.key, None)
     return effect.label
+
+
+def _settles_the_rest(engine: Engine, key: bytes, wanted: str, result: Any) -> bool:
+    """After a salvage, a person can say that no effect without a record has run."""
+    if wanted != ALL_THE_REST:
+        return False
+    family = engine.log.view(key).read_head().family
+    if not is_unsure(engine, family):
+        return False
+    if result is not ABSENT:
+        raise InvalidInput(f"{wanted!r} can only be settled as not applied; name the effect")
+    engine.log.append(rest_not_applied(family))
+    return True
 
 
 def _verdict(engine: Engine, key: bytes, wanted: str, result: Any) -> tuple[Effect, Draft, Write]:
@@ -62,8 +81,9 @@ def _verdict(engine: Engine, key: bytes, wanted: str, result: Any) -> tuple[Effe
         if parts["result"].drops:
             raise InvalidInput("the run's contract drops part of this result; leave that out")
     status = entries.OK if applied else entries.NOT_APPLIED
-    note = {"call": name, "type": entries.EFFECT, "status": status, "effect": effect.key}
+    note: Note = {"call": name, "type": entries.EFFECT, "status": status, "effect": effect.key}
     note |= {k: effect.note[k] for k in ("awaited", "lane", "redacted") if k in effect.note}
+    note |= {"lost": True} if "lost" in effect.note and "args" not in parts else {}
     draft = call_draft(guard, note | {"run": key}, parts)
     outcome = heads.APPLIED if applied else heads.NOT_APPLIED
     return effect, draft, effect_write(effect.key, name, effect.head.clock, outcome, draft)

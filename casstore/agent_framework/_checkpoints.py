@@ -26,6 +26,7 @@ from .._adapter import (
     SequentialLoader,
     Values,
     View,
+    check_latest_kept,
     check_name,
     parsing,
     rank_of,
@@ -193,6 +194,7 @@ def _read(index: Index, checkpoint_id: str | None) -> tuple[Manifest, Values] | 
 
 def _latest(index: Index) -> Noted | None:
     """The greatest timestamp, then one that no other of those continues, then the id."""
+    check_latest_kept(index.view.head)
     for rank, ranked in groupby(index.descending(), attrgetter("rank")):
         # A later step may have overwritten an id, with another timestamp.
         current = filter(None, (index.last_step(key=step.key) for step in ranked))

@@ -63,7 +63,11 @@ def resolve(
     run: RunName,
     effect: Annotated[
         str,
-        typer.Argument(metavar="EFFECT", callback=as_text, help="As `casstore log` names it."),
+        typer.Argument(
+            metavar="EFFECT",
+            callback=as_text,
+            help="As `casstore log` names it. After a salvage, * is all that have no record.",
+        ),
     ],
     result_file: Annotated[
         str | None,
@@ -87,6 +91,8 @@ def resolve(
         label = store.run(run).resolve(effect, result=result, applied=applied)
     if as_json:
         say_json({"run": run, "effect": label, "applied": applied})
+    elif label == "*":
+        say("Effects without a record are no longer in doubt. A resume runs them.")
     elif applied:
         say((label, "bold"), " is settled as applied. A resume replays this result.")
     else:

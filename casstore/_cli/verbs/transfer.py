@@ -1,13 +1,17 @@
 """Verbs that move runs: copy, export and import."""
 
+import os
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..._maintenance.archive import export_runs
+from ..._maintenance.salvage import remains_in, remains_of, salvage
 from ..._maintenance.transfer import copy_runs
 from ..._maintenance.whole_run import chosen_keys
+from ..._opening import _backend as open_backend
 from ..._reports import CopyReport
 from ..exits import UsageError
 from ..importers import importer_for
@@ -20,11 +24,13 @@ from ..options import (
     load_contract,
     load_keyring,
     open_store,
+    store_location,
 )
 from ..output import fields_of, say, say_json
 from ..progress import progress
 from ..receiving import receiving_store
 from ..text import count, size
+from .upkeep import _say_damage as say_damage
 
 
 def copy(
@@ -43,6 +49,10 @@ def copy(
     reseal: Annotated[
         bool, typer.Option("--reseal", help="Write all history anew, under the newest key.")
     ] = False,
+    salvages: Annotated[
+        bool,
+        typer.Option("--salvage", help="Rescue what is sound in a damaged store, into a new one."),
+    ] = False,
     location: StoreLocation = None,
     key_file: KeyFile = None,
     as_json: AsJson = False,
@@ -54,6 +64,11 @@ def copy(
     *sources, destination = places if location is None else [location, *places]
     if len(sources) > 1:
         raise UsageError("give one target, and the source either before it or with --store")
+    if salvages:
+        if reseal or contract_file is not None or new_key_file is not None:
+            raise UsageError("--salvage keeps contracts and keys; to change them, copy after it")
+        _salvage(store_location(sources[0] if sources else None), destination, names, as_json)
+        return
     contract = load_contract(contract_file)
     reseal = reseal or contract is not None or new_key_file is not None
     target_keys = key_file if new_key_file is None else new_key_file
@@ -72,6 +87,26 @@ def copy(
     else:
         say(f"{_moved('Resealed' if reseal else 'Copied', report)} Sent {size(report.sent_bytes)}.")
         _say_renamed(report)
+
+
+def _salvage(source: str, destination: str, names: list[str] | None, as_json: bool) -> None:
+    """The source is not opened as a store, which its damage may rule out."""
+    with ExitStack() as stack:
+        if os.path.isdir(directory := os.path.expanduser(source)):
+            remains = remains_in(Path(directory))
+            if Path(destination).expanduser().resolve().is_relative_to(Path(directory).resolve()):
+                raise UsageError("the target of a salvage must lie outside the source")
+        else:
+            remains = remains_of(stack.enter_context(closing(open_backend(source, None, False))))
+        target = stack.enter_context(receiving_store(destination, None, None))
+        meter = stack.enter_context(progress("Salvaging"))
+        report = salvage(remains, target._engine, names, meter.tick)
+    if as_json:
+        say_json(report)
+        return
+    say_damage(report.lost)
+    outcome = "The list above is what was lost" if report.lost else "Nothing was lost"
+    say(f"Salvaged {count(len(report.runs), 'run')}. {outcome}.")
 
 
 def export(

@@ -1,6 +1,7 @@
 """Checks on a data file that must pass before LMDB maps it, since LMDB trusts what it maps."""
 
 import os
+import shlex
 import struct
 from pathlib import Path
 from typing import NamedTuple
@@ -38,16 +39,18 @@ class _Meta(NamedTuple):
 
 def check_before_mapping(path: Path) -> None:
     what = f"data file {str(path)!r}"
+    store = shlex.quote(str(path.parent))
+    advice = f"restore a backup, or run `casstore copy --salvage {store} NEW_STORE`"
     with path.open("rb") as file:
         fd = file.fileno()
         size = os.fstat(fd).st_size
         if not size:
-            raise Corrupt(f"{what} is empty; restore it from a backup")
+            raise Corrupt(f"{what} is empty; {advice}")
         try:
             older, newer = sorted(_metas(fd), key=lambda meta: meta.transaction)
             # LMDB can leave free pages at the end unwritten, so a short file may yet be whole.
             if size < (newer.last_page + 1) * newer.page_size and structural_problems(path):
-                raise Corrupt(f"{what} is truncated or damaged; restore it from a backup")
+                raise Corrupt(f"{what} is truncated or damaged; {advice}")
             last_commit, free_pages = _free_list(fd, newer)
             # One flipped bit in a commit's number would make LMDB serve the commit before it.
             if last_commit not in (0, newer.transaction) or _free_list(fd, older)[0] > last_commit:
