@@ -99,12 +99,8 @@ class Run:
         return self._guard.open(view.head, manifest, values)
 
     def history(self) -> Iterator[Snapshot]:
-        """The steps that are kept, oldest first."""
-        view = self._engine.log.view(self._key)
-        if view.find_head() is not None:
-            for manifest in view.scan(0, view.head.latest):
-                if manifest.is_step:
-                    yield _snapshots.snapshot_of(manifest, self._guard.unseal)
+        """The steps that are kept, oldest first. Damage is raised after all the sound ones."""
+        return _snapshots.history(self._engine, self._key, self._guard.unseal)
 
     def diff(self, old: int, new: int, *, reveal: bool = False) -> list[Change]:
         """What changed from one step to another. Sealed values are masked unless revealed."""

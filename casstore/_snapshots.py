@@ -5,9 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from ._engine import Engine
-from ._errors import InvalidInput, MissingKey, Unserializable
+from ._errors import Corrupt, InvalidInput, MissingKey, Unserializable
 from ._format.framing import parsing
 from ._format.tags import Tag
+from ._log.around_damage import scan_around_damage
 from ._log.segment import Manifest
 from ._reports import Snapshot, moment
 from ._values.decode import decode
@@ -38,6 +39,20 @@ def snapshot_of(manifest: Manifest, unseal: Unseal | None) -> Snapshot:
             label = MASK
     parent = manifest.parent.hex() or None
     return Snapshot(manifest.step, manifest.id.hex(), moment(manifest.time), label, parent)
+
+
+def history(engine: Engine, key: bytes, unseal: Unseal | None) -> Iterator[Snapshot]:
+    view = engine.log.view(key)
+    if view.find_head() is None:
+        return
+    damage = None
+    for found in scan_around_damage(view, view.head.latest):
+        if isinstance(found, Corrupt):
+            damage = damage or found
+        elif found.is_step:
+            yield snapshot_of(found, unseal)
+    if damage:
+        raise damage
 
 
 def unsealer(engine: Engine, reveal: bool) -> Unseal | None:

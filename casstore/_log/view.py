@@ -171,7 +171,10 @@ class View:
     def outline(self) -> list[tuple[int, Summary]]:
         stored, summaries = self.backend.outline(self.key)
         self._see(stored)
-        outline = [(position, decode_summary(position, data)) for position, data in summaries]
+        try:
+            outline = [(position, decode_summary(position, data)) for position, data in summaries]
+        except Corrupt as damage:
+            raise self.damaged(damage) from None
         links = [summary.previous for _, summary in outline]
         if [*links, self.head.segment] != [0, *(position for position, _ in outline)]:
             raise self.damaged(Corrupt("a segment is lost"))
@@ -184,6 +187,8 @@ class View:
             return found
         if position in (self.head.latest, self.head.last, self.head.boundary):
             raise self.damaged(Corrupt(f"{positions.describe(position)} is lost"))
+        if position < self.head.last:  # the scan raises if its whole segment is lost
+            any(later.last > position for later in self.segments(position, with_records=False))
         reason = "; it was dropped" if position < self.head.clock else ""
         raise NotFound(f"run {self.head.name!r} has no {positions.describe(position)}{reason}")
 

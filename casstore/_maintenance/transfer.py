@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import ormsgpack
 
 from .._engine import Engine
-from .._errors import AlreadyExists, Corrupt, NotFound, StorageError, problem_of
+from .._errors import AlreadyExists, Corrupt, NotFound, StorageError, TooNew, problem_of
 from .._format import heads, positions
 from .._format.chunks import decode_chunk
 from .._format.header import FOLDERS
@@ -22,6 +22,7 @@ from .._log.view import SequentialLoader, View
 from .._reports import CopyReport
 from ..backends import Change, Conflict
 from .fork import membership
+from .name_clashes import Renaming, is_behind, is_name_reused, other_history, renaming
 from .reseal import resealed
 from .whole_run import (
     BATCH_CHUNKS,
@@ -61,7 +62,8 @@ def copy_runs(
         others = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         done = f"; the other {len(copier.runs)} runs were copied" if copier.runs else ""
         raise type(problems[0])(f"{problem_of(problems[0])}{others}{done}")
-    return CopyReport(copier.runs, copier.unchanged, copier.sent_chunks, copier.sent_bytes)
+    sent = copier.sent_chunks, copier.sent_bytes
+    return CopyReport(copier.runs, copier.unchanged, *sent, renamed=copier.renamed)
 
 
 @contextmanager
@@ -114,9 +116,11 @@ class _Copier:
         self._sink = _CountingSink(target.backend)
         self._present: set[bytes] = set()  # chunks that the target has, or is being sent
         self._features: set[str] = set()  # that the runs sent use
+        self._renamings: dict[bytes, Renaming] = {}  # by the key that each frees
+        self.renamed: dict[str, str] = {}
         self.runs: list[str] = []
         self.unchanged: list[str] = []
-        self.problems: list[Corrupt | AlreadyExists] = []
+        self.problems: list[Corrupt | AlreadyExists | TooNew] = []
         self.sent_chunks = self.sent_bytes = 0
 
     def copy_batch(self, keys: list[bytes]) -> None:
@@ -127,14 +131,14 @@ class _Copier:
                     return self._attempt(keys, _Spool(file))
             except Conflict:
                 self._present.clear()  # a sweep may have taken some
-            except (Corrupt, AlreadyExists) as problem:
+            except (Corrupt, AlreadyExists, TooNew) as problem:
                 if self._atomic:
                     raise
                 self._present.clear()
                 return self._copy_around(keys, problem)
         raise StorageError("the stores kept changing during the copy")
 
-    def _copy_around(self, keys: list[bytes], problem: Corrupt | AlreadyExists) -> None:
+    def _copy_around(self, keys: list[bytes], problem: Corrupt | AlreadyExists | TooNew) -> None:
         """One run that cannot be copied does not hold back the others."""
         if half := len(keys) // 2:
             self.copy_batch(keys[:half])
@@ -147,13 +151,20 @@ class _Copier:
         runs, unchanged, row_bytes = [], [], 0
         families: dict[bytes, list[bytes]] = {}
         aliases: dict[bytes, str] = {}
+        renamed: dict[str, str] = {}
         for key in keys:
             with suppress(NotFound):  # deleted meanwhile
                 head, change = self._change_for(key)
                 has_effects = may_have_effects(source, key, head)
                 aliases |= self._aliases_of(key, head) if change.rows else {}
                 runs.append(head.name)
-                unchanged += [head.name] if change.expected and not change.rows else []
+                if moved := self._renamings.pop(key, None):
+                    renamed[moved.old] = moved.new
+                    aliases = dict.fromkeys(moved.aliases, moved.new) | aliases
+                    for kept in moved.changes:
+                        spool.add(kept)
+                elif change.expected and not change.rows:
+                    unchanged.append(head.name)
                 if has_effects:
                     families.setdefault(head.family, []).append(key)
                 row_bytes += sum(len(row.data) for row in change.rows)
@@ -171,6 +182,7 @@ class _Copier:
         target.commit(spool, {})
         self.runs += runs
         self.unchanged += unchanged
+        self.renamed |= renamed
         self.sent_chunks += self._sink.chunks
         self.sent_bytes += self._sink.size + row_bytes
 
@@ -195,7 +207,12 @@ class _Copier:
         key, head, theirs = ours.key, ours.read_head(), self._target.log.view(ours.key)
         existing = self._checked_head(theirs)
         rewrites = self._reseal or self._is_outside_contract(head)
-        if existing is None or kind_named(head.kind).supersedes(head, existing):
+        self._renamings.pop(key, None)
+        is_reused = existing and key[:1] == heads.RUNS and is_name_reused(theirs, head)
+        if existing and is_reused:
+            check_not_held(self._target.backend, key, existing)
+            self._renamings[key] = renaming(theirs, self._source.backend)
+        if existing is None or is_reused or kind_named(head.kind).supersedes(head, existing):
             if rewrites:
                 head, rows = resealed(
                     ours, head, self._source.guard, self._target.guard, self._sink
@@ -213,7 +230,7 @@ class _Copier:
             raise AlreadyExists(
                 f"the target already has {head.name!r}; a new contract or key needs a new store"
             )
-        if is_known_effect or not _is_behind(theirs, ours):
+        if is_known_effect or not is_behind(theirs, ours):
             return existing, change_to(key, expected, existing)
         if theirs.stored_head != expected:
             raise Conflict("the target's run changed while the two were compared")
@@ -264,10 +281,10 @@ class _Copier:
         cut, items = builder.segment.position, []
         for manifest in ours.scan(old.clock + 1, head.last):
             self._tick()
-            # This can tell where `_is_behind` cannot, since gc dropped the step that both had.
+            # This can tell where `is_behind` cannot, since gc dropped the step that both had.
             is_next = manifest.is_step and manifest.step == positions.step_at(old.clock) + 1
             if is_next and manifest.parent != old.parent:
-                raise _other_history(head)
+                raise other_history(head)
             copy_record(manifest, loader, builder, self._sink, theirs.source)
             items.append(Item.of(manifest))
         added = with_totals(head, items, builder.segment)
@@ -292,23 +309,3 @@ def _is_sound(address: bytes, stored: bytes | None) -> bool:
     except Corrupt:
         return False
     return True
-
-
-def _is_behind(theirs: View, ours: View) -> bool:
-    """Whether the target's run lacks something. Raises if the two have gone separate ways."""
-    target, source = theirs.head, ours.head
-    older, newer = (theirs, ours) if target.clock <= source.clock else (ours, theirs)
-    earlier = older.head
-    is_ancestor = target.family == source.family and target.kind == source.kind
-    if is_ancestor and earlier.last:
-        try:
-            is_ancestor = newer.at(earlier.last).id == older.at(earlier.last).id
-        except NotFound:  # gc dropped it; then all is well if nothing was added since a copy
-            is_ancestor = earlier.clock in (earlier.copied, newer.head.copied)
-    if not is_ancestor:
-        raise _other_history(source)
-    return (target.clock, target.updated) < (source.clock, source.updated)
-
-
-def _other_history(head: Head) -> AlreadyExists:
-    return AlreadyExists(f"the target has another run named {head.name!r}; delete it first")
