@@ -28,7 +28,6 @@ def _message(name: str) -> bytes:
 _MESSAGES = {int(signal.Signals[name]): _message(name) for name in _NAMES}
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int)
 def _end(number: int) -> None:
     try:
         if os.isatty(2):
@@ -38,9 +37,12 @@ def _end(number: int) -> None:
         os._exit(exits.FOUND)  # to the store this is a kill, which loses nothing
 
 
+_HANDLER = ctypes.CFUNCTYPE(None, ctypes.c_int)(_end)
+
+
 def report_as_damage() -> None:
     for number in _MESSAGES:
-        ctypes.CDLL(None).signal(number, _end)
+        ctypes.CDLL(None).signal(number, _HANDLER)
 
 
 @contextmanager

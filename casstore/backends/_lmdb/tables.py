@@ -5,9 +5,12 @@ Rows come last and carry a small, rising run number, so that they fill pages fro
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import groupby, islice
 from typing import NamedTuple
 from zlib import crc32
+
+import lmdb
 
 from ..._errors import Corrupt, StorageError
 from ..._format.chunks import ID_BYTES
@@ -45,7 +48,10 @@ class HeadEntry(NamedTuple):
 def read_stamp(txn: Transaction) -> Stamp:
     data = txn.get(STAMP, b"")
     if len(data) != _STAMP.size + 4 or not data.startswith(_MAGIC):
-        raise StorageError("the data file is not a casstore store, or its header is damaged")
+        raise StorageError(
+            "the data file is not a casstore store, or its header is damaged; if it is one,"
+            " `casstore copy --salvage STORE NEW_STORE` keeps all that is sound"
+        )
     if _checksum(data[:-4]) != data[-4:]:
         raise Corrupt("the data file's header is damaged")
     return Stamp._make(_STAMP.unpack_from(data)[1:])
@@ -107,7 +113,7 @@ def _check_really_absent(txn: Transaction, key: bytes) -> None:
         before = cursor.key()
         sound = before < key and (packing.is_chunk_key(before) or _has_sound_key(*cursor.item()))
     if not sound:
-        raise Corrupt("the list of runs is damaged; copy the readable runs to a new store")
+        raise Corrupt("the list of runs is damaged")
 
 
 def _has_sound_key(key: bytes, value: bytes) -> bool:
@@ -230,7 +236,15 @@ def _delete_rows(txn: Transaction, run: bytes, cut: int) -> None:
     for prefix in (SUMMARIES + run, ROWS + run):
         if cursor.set_range(prefix + cut.to_bytes(8)):
             while cursor.key().startswith(prefix):
-                cursor.delete()
+                _delete_current(cursor)
+
+
+def _delete_current(cursor: "lmdb.Cursor[bytes]") -> None:
+    # py-lmdb raises SystemError if the page that it moves on to is damaged.
+    with suppress(SystemError):
+        if cursor.delete():
+            return
+    raise Corrupt("a page of the data file is damaged")
 
 
 def _checksum(data: bytes) -> bytes:
