@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ._errors import ContractViolation, MissingKey
-from ._format.header import FORGOTTEN_CALLS, NEWER_CALLS, QUESTIONS, TASK_CALLS
+from ._format.header import FORGOTTEN_CALLS, NEWER_CALLS, QUESTIONS, REDACTIONS, TASK_CALLS
 from ._format.tags import Tag
 from ._guard import Guard
 from ._log.notes import Note
@@ -58,6 +58,8 @@ def call_draft(guard: Guard, note: Note, parts: Mapping[str, Part]) -> Draft:
         features |= {NEWER_CALLS}
     if "lane" in note:
         features |= {TASK_CALLS}
+    if "redacted" in note:
+        features |= {REDACTIONS}
     if "forgets" in note:
         features |= {FORGOTTEN_CALLS}
     if note.get("type") == "question":

@@ -1,16 +1,15 @@
 """Keeps long-term memories, each as a run that is named after its namespace and key."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
-from .._errors import Corrupt, InvalidInput, NotFound
+from .._errors import NotFound
 from .._format import heads
-from .._format.heads import MEMORY, MEMORY_PREFIX, Head
-from .._kinds.memories import DELETED, has_ttl, is_live, status_for
+from .._format.heads import MEMORY, Head
+from .._kinds.memories import DELETED, address_of, has_ttl, is_live, name_prefix, run_name, status_for
+from .._kinds.memories import Namespace as Namespace
 from .._limits import check_name
 from .._log.operations import Write
 from .._reports import moment
@@ -18,13 +17,8 @@ from .._store import Store
 from .head_scan import HeadScan
 from .runs import Runs
 
-Namespace = tuple[str, ...]
 MemoryWrite = Write
 
-# Each label is followed by `_END`, and the key comes after one more. `_END` sorts below all that
-# an escaped label holds, so names sort like (namespace, key).
-_END = "#"
-_ESCAPED = re.compile(r"[\x00-%]")
 _COMMIT_RUNS = 100  # each run in a commit holds a compressor's memory
 
 
@@ -48,7 +42,7 @@ class Memories:
         self, namespace: Namespace, key: str, value: Mapping[str, Any] | None, ttl: float | None
     ) -> Write:
         """Encode a put now, under the store's contract. None deletes; `ttl` is in minutes."""
-        name = _run_name(namespace, key)
+        name = run_name(namespace, key)
         check_name(name, "memory's name, which holds its namespace and key,")
         if value is None:
             draft, status = self._runs.draft(name, {}, {"label": DELETED}), DELETED
@@ -84,7 +78,7 @@ class Memories:
             self._log.append(*writes[at : at + _COMMIT_RUNS])
 
     def get(self, namespace: Namespace, key: str) -> StoredMemory | None:
-        name = _run_name(namespace, key)
+        name = run_name(namespace, key)
         view = self._log.view(heads.run_key(name))
         try:
             manifest, values = view.load_step(-1)
@@ -97,36 +91,16 @@ class Memories:
 
     def addresses(self, prefix: Namespace) -> Iterator[tuple[Namespace, str]]:
         """The namespace and key of each memory under `prefix`, in order."""
-        scan = HeadScan(self._engine.backend, _name_prefix(prefix))
-        return (_address(head.name) for head in scan if is_live(head))
+        scan = HeadScan(self._engine.backend, name_prefix(prefix))
+        return (address_of(head.name) for head in scan if is_live(head))
 
     def namespaces(self, prefix: Namespace, depth: int | None) -> Iterator[Namespace]:
         """In order, and perhaps with repeats. Of those that share `depth` labels, one will do."""
-        scan = HeadScan(self._engine.backend, _name_prefix(prefix))
+        scan = HeadScan(self._engine.backend, name_prefix(prefix))
         for head in filter(is_live, scan):
-            namespace, _ = _address(head.name)
+            namespace, _ = address_of(head.name)
             yield namespace
             if depth is not None and len(namespace) >= depth:
-                scan.skip(_name_prefix(namespace[:depth]))
+                scan.skip(name_prefix(namespace[:depth]))
             else:
-                scan.skip(_run_name(namespace, ""))
-
-
-def _name_prefix(namespace: Namespace) -> str:
-    if isinstance(namespace, str) or not all(isinstance(s, str) and s for s in namespace):
-        raise InvalidInput(f"a namespace is a tuple of str, none of them empty, not {namespace!r}")
-    labels = (_ESCAPED.sub(lambda found: f"%{ord(found[0]):02X}", label) for label in namespace)
-    return MEMORY_PREFIX + "".join(label + _END for label in labels)
-
-
-def _run_name(namespace: Namespace, key: str) -> str:
-    if not isinstance(key, str):
-        raise InvalidInput(f"a memory's key must be a str, not {type(key).__name__}")
-    return _name_prefix(namespace) + _END + key
-
-
-def _address(name: str) -> tuple[Namespace, str]:
-    path, found, key = name.partition(_END + _END)
-    if not found:
-        raise Corrupt(f"the name of the memory {name!r} is malformed")
-    return tuple(map(unquote, path.split(_END)[1:])), key
+                scan.skip(run_name(namespace, ""))

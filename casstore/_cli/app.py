@@ -7,7 +7,7 @@ import typer
 
 from . import exits
 from .output import say
-from .verbs import audit, demo, folders, keys, log, runs, steering, steps, transfer, upkeep
+from .verbs import audit, demo, folders, keys, log, redact, runs, steering, steps, transfer, upkeep
 
 # typer does not export this class, and takes it from click or from its own copy by version.
 _ParseError: Any = typer.BadParameter.__base__
@@ -19,7 +19,7 @@ _PANELS: dict[str, list[Any]] = {
     "Change runs": [runs.fork, runs.rm],
     "Steer": [steering.answer, steering.forget, steering.resolve],
     "Maintain": [upkeep.gc, upkeep.verify, transfer.copy, transfer.export, transfer.import_],
-    "Secrets": [audit.audit],
+    "Secrets": [audit.audit, redact.redact],
 }
 
 

@@ -13,6 +13,7 @@ from .._log.chunk_io import ChunkSink
 from .._secrets.enforcing import Captured
 from .._secrets.file_rules import with_cursors
 from .._secrets.patterns import Cursor
+from .._secrets.sealing import Sealer
 from .._values.folder import Folder, folder_of
 from .._values.listing import Entry, check_names, read_entries, with_packed
 from .._values.tree import Encoded, Unpacker, Unseal
@@ -61,7 +62,8 @@ class FolderCopier:
         if (key := (*entry[:5], rule)) not in self._copied:
             writer, bare = ContentWriter(self._sink, guard.sealer, set()), Entry(*entry[:2])
             if entry.is_file:
-                with io.BufferedReader(_StoredFile(self._backend, self._source, entry)) as file:
+                stored = StoredFile(self._backend, self._source.sealer, entry)
+                with io.BufferedReader(stored) as file:
                     self._copied[key] = with_packed(writer.add(bare, file, rule))
             else:
                 self._copied[key] = with_packed(writer.add(Entry(*entry[:4]), None, rule))
@@ -79,12 +81,15 @@ class _Reader(Unpacker):
         return super().build(tag, payload)
 
 
-class _StoredFile(io.RawIOBase):
+class StoredFile(io.RawIOBase):
     """Streams a file from the store, so that what was sealed never lies on a disk in clear."""
 
-    def __init__(self, backend: Backend, guard: Guard, entry: Entry) -> None:
-        self._where = backend, guard.sealer, [entry]
+    def __init__(self, backend: Backend, sealer: Sealer | None, entry: Entry) -> None:
+        self._where = backend, sealer, [entry]
         self.seek(0)
+
+    def blocks(self) -> Iterator[bytes]:
+        return next(read_contents(*self._where))[1]
 
     def readable(self) -> bool:
         return True
@@ -94,7 +99,7 @@ class _StoredFile(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = 0) -> int:
         """Only to its start."""
-        self._blocks: Iterator[bytes] = next(read_contents(*self._where))[1]
+        self._blocks = self.blocks()
         self._rest, self._at = memoryview(b""), 0
         return 0
 

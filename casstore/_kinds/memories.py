@@ -4,12 +4,15 @@ The head alone says whether a memory is live, so a listing reads no records. Its
 "deleted", or a time to live such as "ttl 90m", which counts from the head's `updated`.
 """
 
+import re
 from collections.abc import Iterable, Sequence
+from urllib.parse import unquote
 
+from .._errors import Corrupt, InvalidInput
 from .._format import heads
 from .._format.framing import parsing
 from .._format.header import MEMORIES
-from .._format.heads import Head
+from .._format.heads import MEMORY_PREFIX, Head
 from .._log.head_updates import has_lost_latest
 from .._log.notes import Note
 from .._log.operations import now
@@ -17,9 +20,15 @@ from .._log.segment import Item
 from .._secrets.patterns import Cursor
 from .kind import Kind, Place
 
+Namespace = tuple[str, ...]
+
 DELETED = "deleted"
 _TTL = "ttl "
 _MINUTE = 60_000_000
+# Each label is followed by `_END`, and the key comes after one more. `_END` sorts below all that
+# an escaped label holds, so names sort like (namespace, key).
+_END = "#"
+_ESCAPED = re.compile(r"[\x00-%]")
 
 
 class Memory(Kind):
@@ -74,3 +83,23 @@ def steps_in_use(head: Head) -> int:
 def unused(head: Head, items: Sequence[Item]) -> set[int]:
     """The positions that every gc drops."""
     return {item.position for item in items[: len(items) - steps_in_use(head)]}
+
+
+def name_prefix(namespace: Namespace) -> str:
+    if isinstance(namespace, str) or not all(isinstance(s, str) and s for s in namespace):
+        raise InvalidInput(f"a namespace is a tuple of str, none of them empty, not {namespace!r}")
+    labels = (_ESCAPED.sub(lambda found: f"%{ord(found[0]):02X}", label) for label in namespace)
+    return MEMORY_PREFIX + "".join(label + _END for label in labels)
+
+
+def run_name(namespace: Namespace, key: str) -> str:
+    if not isinstance(key, str):
+        raise InvalidInput(f"a memory's key must be a str, not {type(key).__name__}")
+    return name_prefix(namespace) + _END + key
+
+
+def address_of(name: str) -> tuple[Namespace, str]:
+    path, found, key = name.partition(_END + _END)
+    if not found:
+        raise Corrupt(f"the name of the memory {name!r} is malformed")
+    return tuple(map(unquote, path.split(_END)[1:])), key

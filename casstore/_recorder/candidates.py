@@ -9,10 +9,12 @@ from itertools import chain
 from .._call_drafts import stored_key
 from .._values.comparable import Comparer
 from .._values.decode import decode
+from . import entries
 from .call import Call
 from .fingerprints import fingerprint
 from .identity import Identifier, Identity, no_key
 from .log_reader import LogReader
+from .redacted_candidates import RedactedCandidates
 from .slots import IDENTIFYING, Slot, Spelling
 from .spec import Spec, taken_by_name
 
@@ -37,6 +39,7 @@ class Candidates:
 
     def __init__(self, slots: list[Slot], spec: Spec, log: LogReader) -> None:
         self._queue = deque(slots)
+        self._marked = [slot for slot in slots if entries.REDACTED in slot.note]
         self._spec = spec
         self._log = log
         self._unseal = log.guard.unseal or no_key
@@ -54,7 +57,7 @@ class Candidates:
 
     def find(self, call: Call) -> Slot | None:
         """The earliest one like `call` that has not been asked for."""
-        first = self._first_alike(call)
+        first = self._first_alike(call) or (self._redacted.find(call) if self._marked else None)
         if first is None or call.choose is None:
             return first
         twins = (s for s in self.untaken() if s is not first and s.spelling == first.spelling)
@@ -94,6 +97,11 @@ class Candidates:
     @cached_property
     def identifier(self) -> Identifier:
         return Identifier(self._spec, self._unseal, Comparer("lenient"))
+
+    @cached_property
+    def _redacted(self) -> RedactedCandidates:
+        log, unseal = self._log, self._unseal
+        return RedactedCandidates(self._marked, self._spec, log, self.identifier, unseal)
 
     @cached_property
     def _strict(self) -> Identifier:

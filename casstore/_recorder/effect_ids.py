@@ -6,6 +6,7 @@ import ormsgpack
 
 from .._call_drafts import hides_something
 from .._errors import InvalidInput
+from .._format.header import REDACTIONS
 from .._format.tags import Tag
 from .._values.comparable import Comparer
 from .._values.encode import Encoder
@@ -15,6 +16,7 @@ from .fingerprints import fingerprint
 from .identity import no_key
 from .ledger import Effect
 from .outcomes import miss
+from .redacted_effects import key_before_redaction
 from .session import Session
 from .spec import call_beside
 
@@ -33,9 +35,12 @@ async def identify_effect(session: Session, call: Call, driver: Driver) -> None:
         key = session.ledger.key_of(call.spec.name, digest, create=create, secret=secret)
         if key is None:
             raise miss(session, call)
-        if encoder.tags.isdisjoint(_OF_A_CLASS) or Effect.read(session.engine, key):
+        is_of_a_class = not encoder.tags.isdisjoint(_OF_A_CLASS)
+        is_redacted = REDACTIONS in session.head.features
+        if not (is_of_a_class or is_redacted) or Effect.read(session.engine, key):
             return key
-        return _key_before_code_changed(session, call.spec.name, data) or key
+        earlier = _key_before_code_changed(session, call.spec.name, data) if is_of_a_class else None
+        return earlier or (is_redacted and key_before_redaction(session, call, data)) or key
 
     with session.busy():
         call.effect_key = await driver.store(find_key)

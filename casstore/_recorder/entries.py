@@ -23,6 +23,7 @@
     effect    the key of the effect's or the question's own record
     folders   the marks of the paths of the folders in the field of that name
     absent    the marks of those that did not exist
+    redacted  from each marker that its identity may hold, to the check of the text that was there
     forgets   the position of an outcome that is never to be replayed; `key` lets the index find it
 
 The entries that end a recording have no ticket, and the fields error and traceback:
@@ -47,6 +48,8 @@ RETRY = "retry"  # the outcome before it is not to be replayed
 NOT_APPLIED = "not applied"
 
 FOLDERS = "folders"  # a field, and a key of the note
+
+REDACTED = "redacted"  # a key of the note
 
 AGENT_RUN = "agent run"  # the tool whose result starts the ids of an agent's effects
 

@@ -9,6 +9,7 @@ from .._log.notes import Note
 from .._values.comparable import Comparer
 from .._values.tree import Encoded, Unseal, children
 from . import entries
+from .redacted import marks_in, masked_alike
 from .spec import Spec, encoded_argument
 
 Identity = frozenset[tuple[str, bytes]]  # the name and digest of each argument that counts
@@ -61,6 +62,8 @@ def changed_arguments(
     # What looks like a cache may be the very thing that a person approved.
     comparer = Comparer("strict" if spec.type == entries.QUESTION else "loose")
     identifier = Identifier(spec, unseal, comparer)
+    if marks := marks_in(note):
+        ours, theirs = masked_alike(ours, theirs, marks, unseal or no_key)
     return differing(identifier.identity(ours), identifier.identity(theirs))
 
 

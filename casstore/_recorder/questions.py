@@ -18,7 +18,10 @@ from .._errors import (
 )
 from .._format import heads
 from .._format.framing import utf8
+from .._format.header import REDACTIONS
+from .._format.heads import Head
 from .._limits import check_name
+from .._log.view import stored_heads
 from .._maintenance.listing import waiting_for
 from . import entries
 from .call import Call, Outcome
@@ -40,7 +43,21 @@ def question_key(family: bytes, name: str) -> bytes:
     return heads.effect_key(family, blake3(b"question " + utf8(name)).digest(TOKEN_BYTES))
 
 
+def _find_key(engine: Engine, head: Head, name: str) -> bytes:
+    """A question keeps its key when its name is redacted."""
+    key = question_key(head.family, name)
+    if REDACTIONS not in head.features or engine.log.view(key).find_head():
+        return key
+    others = stored_heads(engine.backend, heads.effect_key(head.family, b""))
+    wanted = [(name, heads.WAITING), (name, heads.ANSWERED)]
+    found = ((other, heads.decode_head(other, stored)) for other, stored in others)
+    return next((other for other, own in found if (own.name, own.status) in wanted), key)
+
+
 async def run_question(session: Session, call: Call, driver: Driver) -> Outcome:
+    if REDACTIONS in session.head.features:
+        name = call.spec.name
+        call.effect_key = await driver.store(lambda: _find_key(session.engine, session.head, name))
     if call.hidden is not None:
         raise ContractViolation(
             f"the contract drops part of the question {call.spec.name!r}, so its answer could pass"
@@ -89,7 +106,7 @@ def how_to_answer(engine: Engine, run: str, name: str) -> str:
 def answer(engine: Engine, run: str, name: str, value: Any) -> None:
     check_name(name, "question's name")
     head = engine.log.view(heads.run_key(run)).read_head()
-    question = Effect.read(engine, question_key(head.family, name))
+    question = Effect.read(engine, _find_key(engine, head, name))
     if question is None:
         waiting = ", ".join(map(repr, waiting_for(engine, head)))
         others = f"; it waits for {waiting}" if waiting else ""
@@ -101,6 +118,7 @@ def answer(engine: Engine, run: str, name: str, value: Any) -> None:
             if parts["result"].drops:
                 raise InvalidInput("the run's contract drops part of this answer; leave that out")
             note = {"call": name, "type": entries.QUESTION, "status": entries.OK}
+            note |= {key: question.note[key] for key in [entries.REDACTED] if key in question.note}
             draft, clock = call_draft(guard, note, parts), question.head.clock
             engine.log.append(effect_write(question.key, name, clock, heads.ANSWERED, draft))
             return

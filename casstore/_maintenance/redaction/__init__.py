@@ -1,0 +1,1 @@
+"""Replaces a text wherever it is stored, and erases its bytes."""

@@ -1,0 +1,109 @@
+"""A text to erase, and the marker that takes its place.
+
+The marker has as many bytes as the text, so files and binary values keep their layout.
+"""
+
+import json
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import quote, quote_plus
+
+from blake3 import blake3
+
+from ..._errors import InvalidInput
+from ..._format.framing import from_utf8, utf8
+
+MIN_BYTES, MAX_BYTES = 6, 64 << 10
+MARKS = "redacted"  # a key of a call's note: from each marker to the check of its text
+_WORD = "redacted"
+_LEAST_DIGITS, _MOST_DIGITS = 4, 8
+_CHECK_BITS = 20
+
+
+def check_text(text: object) -> None:
+    if type(text) is not str:
+        raise InvalidInput(f"the text to redact must be a str, not {type(text).__name__}")
+    if len(utf8(text.strip())) < MIN_BYTES:
+        raise InvalidInput(
+            f"the text to redact needs at least {MIN_BYTES} bytes besides spaces around it; a"
+            " shorter one would also match unrelated data"
+        )
+    if len(utf8(text)) > MAX_BYTES:
+        raise InvalidInput(f"the text to redact has at most {MAX_BYTES:,} bytes")
+    if text in f"{_WORD}-" or not text.strip("x"):
+        raise InvalidInput("that text is part of the marker that would replace it")
+
+
+def new_marker(text: str) -> str:
+    """Random, so that two people stay apart. It is valid in JSON, a URL and a file's name."""
+    size = len(utf8(text))
+    word = _WORD[: size - _LEAST_DIGITS - 1]
+    return f"{word}-{secrets.token_hex(_MOST_DIGITS // 2)}".ljust(size, "x")[:size]
+
+
+def earlier_marker(text: str, marks: Mapping[str, int]) -> str | None:
+    """A text that has come back gets the marker that its calls were logged with."""
+    return next((m for m, check in marks.items() if stands_for(m, check, utf8(text))), None)
+
+
+def stands_for(marker: str, check: int, text: bytes) -> bool:
+    return len(text) == len(marker) and _check_of(marker, text) == check
+
+
+def _check_of(marker: str, text: bytes) -> int:
+    """Lets a resume recognise the text. It is too short to single out a guess among many."""
+    return int.from_bytes(blake3(marker.encode() + text).digest(4)) >> 32 - _CHECK_BITS
+
+
+class Replacement:
+    """A text and its marker, in each spelling that programs commonly give a text."""
+
+    def __init__(self, text: str, marker: str) -> None:
+        self.text, self.marker = text, marker
+        data = utf8(text)
+        escaped = (
+            *(json.dumps(text, ensure_ascii=ascii)[1:-1] for ascii in (False, True)),
+            *(quote(data), quote(data, safe=""), quote_plus(data)),
+            text.replace("\\", "\\\\").replace(".", "\\."),  # in the name of a workflow's field
+        )
+        self._pairs = {old: _fitted(marker, len(old)).encode() for old in map(utf8, (text, *escaped))}
+        for encoding, width in (("utf-16-le", 2), ("utf-32-le", 4)):  # Windows' files, and NumPy
+            old = text.encode(encoding, "surrogatepass")
+            self._pairs[old] = _fitted(marker, len(old) // width).encode(encoding)
+
+    @property
+    def mark(self) -> dict[str, int]:
+        return {self.marker: _check_of(self.marker, utf8(self.text))}
+
+    def is_in(self, data: bytes | bytearray) -> bool:
+        return any(old in data for old in self._pairs)
+
+    def in_bytes(self, data: bytes) -> bytes:
+        for old, new in self._pairs.items():
+            data = data.replace(old, new)
+        return data
+
+    def in_text(self, text: str) -> str:
+        return from_utf8(self.in_bytes(utf8(text)))
+
+    def in_blocks(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        """The end of each block is held back, since the text may go on in the next."""
+        held, overlap = b"", max(map(len, self._pairs))
+        for block in blocks:
+            data = self.in_bytes(held + block)
+            held = data[-overlap:]
+            yield from filter(None, [data[:-overlap]])
+        yield from filter(None, [held])
+
+    def is_in_blocks(self, blocks: Iterable[bytes]) -> bool:
+        end, overlap = b"", max(map(len, self._pairs))
+        for block in blocks:
+            if self.is_in(data := end + block):
+                return True
+            end = data[-overlap:]
+        return False
+
+
+def _fitted(marker: str, size: int) -> str:
+    """A shorter one keeps the end, which has the random digits."""
+    return marker.ljust(size, "x")[-size:]

@@ -1,0 +1,47 @@
+"""Finds the record of an effect whose id the job now spells with a redaction's marker."""
+
+from .._errors import EffectMismatch
+from .._values.comparable import Comparer
+from .._values.tree import Unseal
+from . import entries
+from .call import Call
+from .identity import changed_arguments, no_key
+from .ledger import Effect
+from .redacted import holds_marker, in_clear, marks_in
+from .session import Session
+
+
+def key_before_redaction(session: Session, call: Call, business_id: bytes) -> bytes | None:
+    """None if it is a new effect. An agent's ids come from its run, and hold no text."""
+    name, unseal = call.spec.name, session.engine.guard.unseal or no_key
+    if call.spec.is_agent_call:
+        return None
+    if name not in session.redacted_effects:
+        named = session.ledger.effects_named(name)
+        session.redacted_effects[name] = [e for e in named if entries.REDACTED in e.note]
+    if not session.redacted_effects[name]:
+        return None
+    live = business_id + in_clear(call.values, unseal).get("args", b"")
+    suspects = [e for e in session.redacted_effects[name] if holds_marker(live, marks_in(e.note))]
+    for effect in suspects:
+        if _is_same(effect, call, business_id, unseal):
+            call.marks[entries.REDACTED] = effect.note[entries.REDACTED]
+            return effect.key
+    with session.lock:
+        pending = session.pending.replay.awaited if suspects else ()
+        unmet = [e for e in suspects if e.note.get("ticket") in pending]
+    if unmet := [effect for effect in unmet if effect.key not in session.ledger.met]:
+        raise EffectMismatch(
+            f"this call of {name!r} may be the effect {unmet[0].label!r}, with an id that was"
+            " computed from a text which has since been redacted; leave it out of the job"
+        )
+    return None
+
+
+def _is_same(effect: Effect, call: Call, business_id: bytes, unseal: Unseal) -> bool:
+    """A stored id with no marker in it may have been computed from the text."""
+    stored_id = effect.values.get("id")
+    if stored_id and holds_marker(stored_id, marks_in(effect.note)):
+        comparer = Comparer("loose")
+        return comparer.digest(stored_id, unseal) == comparer.digest(business_id, unseal)
+    return not changed_arguments(call.spec, unseal, call.values, effect.values, effect.note)
