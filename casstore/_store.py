@@ -12,7 +12,7 @@ from ._limits import check_name
 from ._log.operations import Write, now
 from ._maintenance.retention import Duration, Policy
 from ._opening import Location, open_engine
-from ._reports import CopyReport, GcReport, RunInfo, Stats, VerifyReport
+from ._reports import CopyReport, GcReport, RedactReport, RunInfo, Stats, VerifyReport
 from ._run import Run
 from ._secrets.contract import Contract
 from ._secrets.keys import KeyProvider
@@ -146,6 +146,20 @@ class Store:
 
             return salvage_engine(self._engine, target._engine, runs, reseal=reseal)
         return copy_runs(self._engine, target._engine, runs, reseal=reseal)
+
+    def redact(self, text: str, *, dry_run: bool = False) -> RedactReport:
+        """Replace a text with a marker wherever it is stored, and erase its bytes.
+
+        Check the report's `unreached`. Encrypted values need the store to be opened with the key.
+        """
+        from ._maintenance.redaction.store import redact
+
+        return redact(self._engine, text, dry_run)
+
+    async def aredact(self, text: str, *, dry_run: bool = False) -> RedactReport:
+        import asyncio
+
+        return await asyncio.to_thread(self.redact, text, dry_run=dry_run)
 
     def export_file(
         self, path: str | os.PathLike[str], runs: Iterable[str] | None = None

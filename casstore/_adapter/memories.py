@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 from .._errors import NotFound
 from .._format import heads
 from .._format.heads import MEMORY, Head
-from .._kinds.memories import DELETED, address_of, has_ttl, is_live, name_prefix, run_name, status_for
+from .._kinds.memories import (
+    DELETED,
+    address_of,
+    has_ttl,
+    is_live,
+    name_prefix,
+    run_name,
+    status_for,
+)
 from .._kinds.memories import Namespace as Namespace
 from .._limits import check_name
 from .._log.operations import Write

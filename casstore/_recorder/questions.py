@@ -54,10 +54,14 @@ def _find_key(engine: Engine, head: Head, name: str) -> bytes:
     return next((other for other, own in found if (own.name, own.status) in wanted), key)
 
 
+async def identify_question(session: Session, call: Call, driver: Driver) -> None:
+    head, name = session.head, call.spec.name
+    call.effect_key = question_key(head.family, name)
+    if REDACTIONS in head.features:
+        call.effect_key = await driver.store(lambda: _find_key(session.engine, head, name))
+
+
 async def run_question(session: Session, call: Call, driver: Driver) -> Outcome:
-    if REDACTIONS in session.head.features:
-        name = call.spec.name
-        call.effect_key = await driver.store(lambda: _find_key(session.engine, session.head, name))
     if call.hidden is not None:
         raise ContractViolation(
             f"the contract drops part of the question {call.spec.name!r}, so its answer could pass"

@@ -16,13 +16,13 @@ def key_before_redaction(session: Session, call: Call, business_id: bytes) -> by
     name, unseal = call.spec.name, session.engine.guard.unseal or no_key
     if call.spec.is_agent_call:
         return None
-    if name not in session.redacted_effects:
+    if name not in session.ledger.redacted:
         named = session.ledger.effects_named(name)
-        session.redacted_effects[name] = [e for e in named if entries.REDACTED in e.note]
-    if not session.redacted_effects[name]:
+        session.ledger.redacted[name] = [e for e in named if entries.REDACTED in e.note]
+    if not session.ledger.redacted[name]:
         return None
     live = business_id + in_clear(call.values, unseal).get("args", b"")
-    suspects = [e for e in session.redacted_effects[name] if holds_marker(live, marks_in(e.note))]
+    suspects = [e for e in session.ledger.redacted[name] if holds_marker(live, marks_in(e.note))]
     for effect in suspects:
         if _is_same(effect, call, business_id, unseal):
             call.marks[entries.REDACTED] = effect.note[entries.REDACTED]

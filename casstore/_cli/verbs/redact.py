@@ -20,7 +20,7 @@ def redact(
         typer.Option(
             "--text-file",
             metavar="FILE",
-            help="Holds the text on one line, which keeps it out of the shell's history; - is stdin.",
+            help="The text, on one line; - for standard input. A shell would remember an argument.",
         ),
     ],
     dry_run: DryRun = False,

@@ -66,7 +66,9 @@ class Replacement:
             *(quote(data), quote(data, safe=""), quote_plus(data)),
             text.replace("\\", "\\\\").replace(".", "\\."),  # in the name of a workflow's field
         )
-        self._pairs = {old: _fitted(marker, len(old)).encode() for old in map(utf8, (text, *escaped))}
+        self._pairs = {
+            old: _fitted(marker, len(old)).encode() for old in map(utf8, (text, *escaped))
+        }
         for encoding, width in (("utf-16-le", 2), ("utf-32-le", 4)):  # Windows' files, and NumPy
             old = text.encode(encoding, "surrogatepass")
             self._pairs[old] = _fitted(marker, len(old) // width).encode(encoding)

@@ -16,6 +16,7 @@ from ..._log.operations import now
 from ..._log.view import View, stored_heads
 from ..._reports import Finding, RedactReport
 from ...backends import Change, Conflict
+from ...backends._optional import check_can_sweep
 from ..gc import collect
 from ..listing import is_running
 from ..retention import Policy
@@ -37,6 +38,8 @@ class _Seen(NamedTuple):
 def redact(engine: Engine, text: str, dry_run: bool, tick: Tick = lambda: None) -> RedactReport:
     check_text(text)
     engine.log.require("read" if dry_run else "gc")
+    if not dry_run:
+        check_can_sweep(engine.backend)
     redaction = _Redaction(engine, text, dry_run, tick)
     for family, keys in redaction.families().items():
         redaction.redact_family(family, keys)
@@ -81,7 +84,10 @@ class _Redaction:
         return self._leave(keys, _IN_USE)
 
     def _attempt(self, family: bytes, keys: list[bytes]) -> None:
-        salt, found = heads.effect_key(family, b""), Found(has_members(self._engine.backend, family))
+        salt, found = (
+            heads.effect_key(family, b""),
+            Found(has_members(self._engine.backend, family)),
+        )
         runs = dict(self._search(keys, found))
         effects = (key for key in effect_keys(self._engine.backend, family) if key != salt)
         seen = runs | dict(self._search(effects, found))

@@ -132,9 +132,9 @@ class ValueRedactor:
             payload = self._object(_unpack(payload), CONTENT_INDEX[tag], path)
         elif tag in _CLASS_ITEMS:
             items, count = _unpack(payload), _CLASS_ITEMS[tag]
-            if tag == Tag.TEXTUAL and items[0] not in _ANY_TEXT_PACKAGES:
-                if (text := self._replacement.in_text(items[2])) != items[2]:
-                    return _pack(text)
+            has_syntax = tag == Tag.TEXTUAL and items[0] not in _ANY_TEXT_PACKAGES
+            if has_syntax and (text := self._replacement.in_text(items[2])) != items[2]:
+                return _pack(text)
             data = (self._value(_pack(item), path) for item in items[count:])
             payload = _array([*map(self._name, items[:count]), *data])
         elif tag in (Tag.SET, Tag.FROZENSET):
