@@ -43,12 +43,9 @@ def state_with(who):
         "text": f"write to {who}, or {who}; not {BOB}",
         "nested": [{who: (who, {who, BOB})}, {1: who.encode()}, f"\ud800{who}"],
         "containers": [collections.deque([who], 3), collections.defaultdict(list, {who: [who]})],
-        "objects": [Customer(who), Ticket(sender=who, copy_to=who), ValueError(who)],
+        "objects": [Customer(who), Ticket(sender=who, copy_to=who)],
         "path": pathlib.PurePosixPath("/home", who),
         "arrays": [np.array([who, "x"]), np.array([who.encode()]), np.array([who], dtype=object)],
-        "table": pd.DataFrame(
-            {"to": [who, BOB], who: [1, 2]}, index=pd.Index([who, "b"], name=who)
-        ),
         "long": [random.Random(n).randbytes(500).hex() + who for n in range(200)],
     }
 
@@ -62,6 +59,16 @@ def test_the_text_is_replaced_in_every_kind_of_value(any_store, location):
     assert_same(run.restore(), state_with(marker))
     assert run.latest().label == f"for {marker}"
     assert (report.runs, report.steps, report.labels, report.calls) == (["r"], 1, 1, 0)
+
+
+def test_the_text_is_replaced_in_tables_and_exceptions(store, path):
+    def table(who):
+        return pd.DataFrame({"to": [who, BOB], who: [1, 2]}, index=pd.Index([who, "b"], name=who))
+
+    store.run("r").save({"table": table(ANN), "error": ValueError(ANN)})
+    erase(store, path)
+    state = store.run("r").restore()
+    pd.testing.assert_frame_equal(state["table"], table(*state["error"].args))
 
 
 def test_history_keeps_its_numbers_times_and_earlier_ids(any_store, location):

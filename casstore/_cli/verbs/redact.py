@@ -68,4 +68,5 @@ def _say_redacted(report: RedactReport) -> None:
     if report.unreached:
         say(("Not reached", "bold red"))
     for found in report.unreached:
-        say(f"  {found.run}, {found.where}: {found.path}{': ' * bool(found.path)}{found.problem}")
+        place = ", ".join(filter(None, (found.run, found.where, found.path)))
+        say(f"  {place}: {found.problem}")

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..._engine import Engine
-from ..._errors import Corrupt, NotFound, StorageError
+from ..._errors import Corrupt, NotFound, TooNew, problem_of
 from ..._format import heads, positions
 from ..._format.framing import utf8
 from ..._format.header import REDACTIONS
 from ..._format.heads import Head, decode_head, name_in_key
-from ..._kinds import memories
+from ..._kinds import kind_named, memories
 from ..._log.chunk_io import ChunkSink
 from ..._log.head_updates import change_to
 from ..._log.operations import now
 from ..._log.view import View, stored_heads
-from ..._reports import Finding, RedactReport
+from ..._reports import Damage, Finding, RedactReport
 from ...backends import Change, Conflict
 from ...backends._optional import check_can_sweep
 from ..gc import collect
@@ -44,7 +44,7 @@ def redact(engine: Engine, text: str, dry_run: bool, tick: Tick = lambda: None) 
     for family, keys in redaction.families().items():
         redaction.redact_family(family, keys)
     if not dry_run:  # also if nothing was found, since a deleted run may hold the text
-        collect(engine, Policy.parse(now()), dry_run=False, tick=tick)
+        redaction.note_unerased(collect(engine, Policy.parse(now()), False, tick).skipped)
     return redaction.report()
 
 
@@ -64,13 +64,19 @@ class _Redaction:
         counts = self._steps, self._calls, self._labels, len(self._files)
         return RedactReport(self._dry_run, sorted(self._runs), *counts, self._unreached)
 
+    def note_unerased(self, skipped: list[Damage]) -> None:
+        for damage in skipped:
+            if damage.run is None:
+                problem = f"no old bytes were erased, since {damage.problem}"
+                self._unreached.append(Finding("", "the store", "", problem))
+
     def families(self) -> dict[bytes, list[bytes]]:
         families: dict[bytes, list[bytes]] = {}
         for key, stored in stored_heads(self._engine.backend, heads.RUNS):
             try:
                 families.setdefault(decode_head(key, stored).family, []).append(key)
-            except (Corrupt, StorageError) as error:  # it is damaged, or of a newer release
-                self._leave([key], str(error))
+            except (Corrupt, TooNew) as error:
+                self._leave([key], problem_of(error))
         return families
 
     def redact_family(self, family: bytes, keys: list[bytes]) -> None:
@@ -79,8 +85,8 @@ class _Redaction:
                 return self._attempt(family, keys)
             except (Conflict, NotFound):
                 continue
-            except Corrupt as damage:
-                return self._leave(keys, str(damage))
+            except (Corrupt, TooNew) as error:
+                return self._leave(keys, problem_of(error))
         return self._leave(keys, _IN_USE)
 
     def _attempt(self, family: bytes, keys: list[bytes]) -> None:
@@ -102,6 +108,7 @@ class _Redaction:
             view = self._engine.log.view(key)
             if (head := view.find_head()) is None:  # deleted meanwhile
                 continue
+            kind_named(head.kind)  # refuses a kind whose records this release cannot know
             seen = _Seen(head, view.stored_head)
             self._redactor(view, self._replacement, found, None).search()
             if _new_name(key, head, self._replacement) != head.name:
