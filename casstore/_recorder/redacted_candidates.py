@@ -39,7 +39,8 @@ class RedactedCandidates:
         if all(slot.is_taken for slot in self._slots) or "args" not in call.values:
             return None
         if call.spec.name == entries.AGENT_RUN:
-            return self._refuse_if_redacted(call)
+            self._refuse_if_redacted(call)
+            return None
         live = in_clear({"args": call.values["args"]}, self._unseal)
         if slot := self._first_like(masked(live, [*self._known.values()])):
             return slot

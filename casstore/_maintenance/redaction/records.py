@@ -35,6 +35,8 @@ _DIGESTS = ("key", "check")  # the fields of a call that hold no text
 _STREAMS: tuple[Path, ...] = ((), ("events",))  # in a generator's result, and in an HTTP reply
 _AGENT_RUN = "agent run"
 
+_Line = tuple[bytes, bytes, bytes]  # a field's name, header and digest
+
 
 @dataclass
 class Found:
@@ -80,7 +82,7 @@ class RunRedactor:
         sealer = engine.guard.in_run(view.head.name).sealer
         self._files = FileRedactor(engine.backend, sealer, replacement, sink, holds_text)
         self._values = ValueRedactor(replacement, sealer, self._files)
-        self._latest: dict[object, bytes] = {}  # the last step's new values, by their old lines
+        self._latest: dict[_Line, bytes] = {}  # the last step's new values, by their old lines
 
     def search(self) -> None:
         for _ in self._records():

@@ -14,6 +14,7 @@ from ..._format.framing import parsing
 from ..._format.tags import CONTENT_INDEX, RAW_TAGS, Tag
 from ..._secrets.sealing import Sealer
 from ..._values.encode import Encoder, container_header, encode_in_memory
+from ..._values.python_gc import without_collections
 from ..._values.tree import Path, read_tree
 from .files import FileRedactor
 from .replacement import Replacement
@@ -34,7 +35,7 @@ _OBJECTS = {
     *(Tag.LANGGRAPH_PYDANTIC_V1, Tag.LANGGRAPH_PYDANTIC_V2),
 }
 # How many of a payload's first items name its class.
-_CLASS_ITEMS = {
+_CLASS_ITEMS: dict[int, int] = {
     **dict.fromkeys((Tag.LANGGRAPH_SINGLE_ARG, Tag.LANGGRAPH_ARGS, Tag.LANGGRAPH_METHOD), 2),
     **dict.fromkeys((Tag.DEFAULT_DICT, Tag.REGISTERED, Tag.SECRET, Tag.LANGGRAPH_TYPED), 1),
     Tag.TEXTUAL: 2,
@@ -59,7 +60,7 @@ class ValueRedactor:
         """The new value, and why the text may still be in it. A list in `streams` is a stream's."""
         self._streams, self._problems = streams, set()
         with parsing("a stored value"):
-            return self._value(data, ()), self._problems
+            return without_collections(lambda: self._value(data, ())), self._problems
 
     def _value(self, data: bytes, path: Path) -> bytes:
         if not self._may_change(data, path):
