@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 
 from .._errors import Corrupt, Error, NotFound, StorageError
 from .._format import positions
-from .._format.header import FOLDERS
+from .._format.header import DOUBT_PAGES, FOLDERS
 from .._format.heads import Head, decode_head, encode_head, name_in_key
 from ..backends import Backend, Change, Conflict
 from .chunk_io import ChunkSink, ChunkSource
@@ -126,7 +126,11 @@ class Committer:
                 accepted.setdefault(request, receipt)
                 written.setdefault(write.key, []).append(write)
 
-        changes = {key: _change(key, runs[key], writes, sink) for key, writes in written.items()}
+        changes: dict[bytes, Change] = {}
+        for key, writes in written.items():
+            pages = runs[key].spill_doubts(self._backend)
+            features.update([DOUBT_PAGES] if pages else [])
+            changes |= {c.key: c for c in (_change(key, runs[key], writes, sink), *pages)}
         if changes:
             self._send(changes, accepted, features, sink)
         for key, run in runs.items():
