@@ -30,7 +30,7 @@ class StoredFolder(NamedTuple):
     @classmethod
     def of(cls, payload: Any) -> "StoredFolder":
         with parsing("a stored folder"):
-            folder = cls._make(payload if type(payload) is list else ())
+            folder = cls._make(payload if type(payload) in (list, cls) else ())
         is_typed = list(map(type, folder)) == [str, bytes, list, list, bytes, bytes, bytes]
         is_typed = is_typed and all(type(rule) is list for rule in folder.rules)
         if not is_typed or folder.mark != MARK or not folder.path.startswith(b"/"):
