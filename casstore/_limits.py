@@ -1,4 +1,8 @@
-"""The stated limits on what a caller may store."""
+"""The stated limits on what a caller may store, and the system's limit on open files."""
+
+import errno
+import os
+import sys
 
 from ._errors import InvalidInput
 
@@ -22,3 +26,15 @@ def check_name(name: object, what: str, *, allow_empty: bool = False) -> None:
         raise InvalidInput(
             f"a {what} has at most {MAX_NAME_LENGTH:,} characters; this one has {len(name):,}"
         )
+
+
+def max_open_files() -> int:
+    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else 0
+    return limit if limit > 0 else sys.maxsize
+
+
+def strerror(code: int | None) -> str:
+    """The system's words for an error, and the limit if it is the one on open files."""
+    if code == errno.EMFILE and (limit := max_open_files()) < sys.maxsize:
+        return f"Too many open files (this process has a limit of {limit}; see `ulimit -n`)"
+    return os.strerror(code) if code else "unknown error"
