@@ -29,13 +29,13 @@ def open_engine(
     backend = _backend(location, provider, create)
     try:
         engine = Engine(backend, Guard(contract, Sealer(provider) if provider else None))
+        engine.guard.folders = cache(partial(_folders, engine))
+        if isinstance(location, str | os.PathLike) and os.path.isdir(os.path.expanduser(location)):
+            engine.directory = os.path.abspath(os.path.expanduser(location))
+        return engine
     except BaseException:
         backend.close()
         raise
-    engine.guard.folders = cache(partial(_folders, engine))
-    if isinstance(location, str | os.PathLike) and os.path.isdir(os.path.expanduser(location)):
-        engine.directory = os.path.abspath(os.path.expanduser(location))
-    return engine
 
 
 def _folders(engine: Engine) -> FolderStore:
@@ -73,6 +73,6 @@ def _postgres_backend(url: str, create: bool) -> Backend:
         from .backends._postgres import PostgresBackend
     except ImportError as error:
         raise StorageError(
-            "a PostgreSQL store needs psycopg and its pool: pip install 'casstore[postgres]'"
+            "a PostgreSQL store needs psycopg: pip install 'casstore[postgres]'"
         ) from error
     return PostgresBackend(url, create=create)

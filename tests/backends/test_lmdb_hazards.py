@@ -13,6 +13,7 @@ import lmdb
 import pytest
 
 import casstore
+from casstore import _disk
 from casstore._format import rows
 from casstore._format.heads import run_key
 from casstore.backends._lmdb import LmdbBackend, directory, mapping, tables
@@ -226,7 +227,8 @@ def test_a_program_that_is_started_inherits_no_file_of_the_store(store, path):
 
 def test_commits_and_new_directories_are_flushed(tmp_path, monkeypatch):
     flushed, flush = [], directory.flush
-    monkeypatch.setattr(directory, "flush", lambda path: (flushed.append(path), flush(path)))
+    for module in (directory, _disk):
+        monkeypatch.setattr(module, "flush", lambda path: (flushed.append(path), flush(path)))
     path = tmp_path / "a" / "b"
     with casstore.open(backend := LmdbBackend(path)):
         flags = mapped_file(backend)._env.flags()

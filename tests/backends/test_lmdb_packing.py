@@ -232,8 +232,7 @@ def test_verify_and_gc_find_a_damaged_block(backend):
         assert store.run("r").restore() == state and store.verify().ok
         overwrite(backend, BLOCKS + bytes(4), bytes(BLOCK))
         assert not store.verify().ok
-        with pytest.raises(casstore.Corrupt):
-            store.gc()
+        assert [damage.run for damage in store.gc().skipped] == ["r"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has another unit elsewhere")

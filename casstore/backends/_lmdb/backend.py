@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -12,14 +12,18 @@ from blake3 import blake3
 
 from ..._errors import StorageError
 from ..._format.rows import Row
+from ..._interrupts import Finally
 from .._protocol import Change, Conflict, Usage
 from . import packing, tables
 from .directory import Directory, open_directory
 from .failures import translate
+from .holders import holders_of
 from .inspection import structural_problems
 from .locks import FileLock, is_locked, remove_unheld
 from .mapping import MAPPED_BYTES_A_KEY, Transaction
 from .rebuild import Rebuild, batches
+from .replacing import check_replaceable, scratch_path
+from .stalls import Stall
 
 _SWEEP_LOCK = b"sweep"  # no run has this key
 _SWEEP_POLL_SECONDS = 0.05
@@ -29,11 +33,13 @@ _MAPPED_BYTES_A_CHUNK = 16 << 10
 
 class LmdbBackend:
     def __init__(self, path: Path, *, create: bool = True) -> None:
-        self._opened: Directory | None = open_directory(path, create)
+        self._user = object()  # not `self`: a cycle would delay the closing of a dropped store
+        self._is_closed = False
+        self._opened: Directory | None = open_directory(path, create, self._user)
 
     @property
     def _directory(self) -> Directory:
-        if self._opened is None:
+        if self._is_closed or self._opened is None:
             raise StorageError("the store is closed")
         return self._opened
 
@@ -97,32 +103,45 @@ class LmdbBackend:
     def hold(self, key: bytes) -> Callable[[], None] | None:
         directory = self._directory
         directory.check_writable()
-        lock = FileLock(self._lock_path(key))
-        if not directory.locked(lock.acquire):
-            return None
-
-        def release() -> None:
-            try:
-                directory.locked(lock.release)
-            except StorageError:
-                lock.close()  # the store is closed or gone; gc removes the file
-
-        return release
+        lock = FileLock(self._lock_path(key), directory.held)
+        try:
+            if directory.locked(lock.acquire, directory.file.path):
+                return partial(_release, directory, lock)
+        except BaseException:
+            lock.close()
+            raise
+        return None
 
     def held(self, key: bytes) -> bool:
-        return self._directory.locked(is_locked, self._lock_path(key), shared=True)
+        return self._directory.locked(is_locked, str(self._lock_path(key)), shared=True)
+
+    def describe_holder(self, key: bytes) -> str:
+        return " and ".join(map(str, holders_of(self._lock_path(key))))
+
+    def check_can_sweep(self) -> None:
+        directory = self._directory
+        directory.check_writable()
+        try:
+            check_replaceable(directory.file.path)
+        except OSError as error:
+            raise translate(error, directory.path) from error
 
     def sweep(self, tighten: Callable[[bytes, bytes], bytes]) -> int:
-        directory = self._directory
-        while (release := self.hold(_SWEEP_LOCK)) is None:
-            time.sleep(_SWEEP_POLL_SECONDS)
+        self.check_can_sweep()
+        directory, path = self._directory, self._lock_path(_SWEEP_LOCK)
+        data_file = directory.file.path
+        lock = FileLock(path, {})  # a file of its own, which no run's lock shares
+        what = f"the gc lock of store {str(directory.path)!r}"
         try:
-            directory.locked(remove_unheld, directory.path)
-            return Rebuild(directory).run(tighten)
+            stall = Stall(what, path, scratch_path(data_file), data_file)
+            with Finally(partial(_release, directory, lock)):
+                while not directory.locked(lock.acquire, data_file):
+                    time.sleep(_SWEEP_POLL_SECONDS)
+                    stall.check()
+                directory.locked(remove_unheld, directory.path)
+                return Rebuild(directory).run(tighten)
         except (lmdb.Error, OSError) as error:
             raise translate(error, directory.path) from error
-        finally:
-            release()
 
     def check(self) -> list[str]:
         directory = self._directory
@@ -141,12 +160,20 @@ class LmdbBackend:
         return directory.locked(directory.file.path.stat, shared=True).st_blocks * 512
 
     def close(self) -> None:
-        directory, self._opened = self._opened, None
-        if directory is not None:
-            directory.release()
+        self._is_closed = True
+        if (directory := self._opened) is not None:
+            directory.release(self._user)
+            self._opened = None  # last, so that closing again finishes what Ctrl-C cut short
 
     def _lock_path(self, key: bytes) -> Path:
         return self._directory.path / f"{blake3(key).hexdigest(16)}.lock"
+
+
+def _release(directory: Directory, lock: FileLock) -> None:
+    """Doing so again finishes what Ctrl-C cut short."""
+    with Finally(lock.close), suppress(StorageError):  # the store is closed, gone or stalled
+        if lock.is_held:
+            directory.locked(lock.release)
 
 
 def _check_stored(directory: Directory, ids: Iterator[bytes]) -> None:

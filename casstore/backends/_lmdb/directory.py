@@ -7,29 +7,34 @@ starving a writer.
 """
 
 import errno
-import fcntl
 import os
-import sys
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
 import lmdb
 
+from ..._disk import flush, flush_parents
 from ..._errors import NotFound, StorageError
+from ..._interrupts import Finally
 from . import forking, syscalls, tables
+from .descriptors import Descriptor
 from .failures import translate
 from .inspection import check_before_mapping
+from .locks import Held
 from .mapping import MappedFile, Transaction, scratch_file
+from .replacing import SCRATCH_FILE, discard
+from .syscalls import EXCLUSIVE, SHARED, UNLOCK
 from .turnstile import Turnstile
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+_Block = list[bool]  # has an item while its `exclusive` block holds the mutex
 
 DATA_FILE = "data.mdb"
-SCRATCH_FILE = "data.new"
 _HARMLESS_NAMES = {SCRATCH_FILE, "lost+found", ".DS_Store", ".gitignore", ".gitkeep"}
 
 # LMDB forbids opening a file twice in one process.
@@ -38,14 +43,19 @@ _open_directories: "weakref.WeakValueDictionary[tuple[int, int], Directory]" = (
 )
 
 
-def open_directory(path: Path, create: bool) -> "Directory":
-    """Each call is matched by one to `Directory.release`."""
+def open_directory(path: Path, create: bool, user: object) -> "Directory":
+    """It stays open until each user has called `Directory.release`."""
+    if not syscalls.HAS_FLOCK:
+        raise StorageError(
+            "a directory store needs POSIX file locks (the fcntl module), which this system lacks."
+            " Use a postgresql:// URL or, on Windows, run under WSL"
+        )
     path = path.resolve()
+    directory: Directory | None = None
     try:
         if create:
             for missing in [each for each in (path, *path.parents) if not each.exists()][::-1]:
                 missing.mkdir(mode=0o700 if missing == path else 0o777, exist_ok=True)
-                flush(missing.parent)
         if not path.exists():
             raise NotFound(f"there is no store at {str(path)!r}")
         if not path.is_dir():
@@ -55,13 +65,13 @@ def open_directory(path: Path, create: bool) -> "Directory":
             directory = _open_directories.get(identity)
             if directory is None or (directory.path != path and not directory.path.exists()):
                 directory = _open_directories[identity] = Directory(path, identity)
-            directory.users += 1
-    except OSError as error:
-        raise translate(error, path) from error
-    try:
+            directory.users.add(user)
         directory.locked(directory.prepare, create)
-    except BaseException:
-        directory.release()
+    except BaseException as error:
+        if directory is not None:
+            directory.release(user)
+        if isinstance(error, OSError):
+            raise translate(error, path) from error
         raise
     return directory
 
@@ -69,18 +79,22 @@ def open_directory(path: Path, create: bool) -> "Directory":
 class Directory:
     def __init__(self, path: Path, identity: tuple[int, int]) -> None:
         self.path = path
-        self.users = 0
+        self.users: set[object] = set()
+        self.held: Held = {}
         self._identity = identity
         self._data_path = os.fsencode(path / DATA_FILE)
         self._writable = not os.path.exists(self._data_path) or os.access(self._data_path, os.W_OK)
         self.file = MappedFile(path / DATA_FILE, writable=self._writable)
         self.mutex = self.file.mutex
-        self._turnstile = Turnstile(self._data_path)
-        self._fd: int | None = None
-        self._close_fd: Callable[[], object] = lambda: None
-        self._is_in_use = self._keeps_lock = self._name_is_flushed = False
+        self._turnstile = Turnstile(path, self.file.path)
+        self._lock_file = Descriptor()
+        self._keeper: _Block | None = None  # the outermost `exclusive` block
+        self._is_in_use = self._name_is_flushed = False
         self._inode = self._size = self._extent = 0  # of the data file, when it was last used
         forking.watch(self)
+        # A store may be dropped unclosed. At exit, a daemon thread or a handler may still save.
+        for close in (self._lock_file.close, self._turnstile.close):
+            weakref.finalize(self, close).atexit = False
 
     def prepare(self, create: bool) -> None:
         if not self.file.path.exists():
@@ -88,9 +102,10 @@ class Directory:
         self._inode = 0  # check the file afresh for each new user
         self._follow_data_file()
 
-    def release(self) -> None:
+    def release(self, user: object) -> None:
+        """Doing so twice is harmless."""
         with forking.registry_mutex, self.mutex:
-            self.users -= 1
+            self.users.discard(user)
             if not self.users and not self._is_in_use:
                 self._close()
                 if _open_directories.get(self._identity) is self:
@@ -107,7 +122,7 @@ class Directory:
         self.check_writable()
         self._follow_data_file()
         if not self._name_is_flushed:  # whoever renamed the file may have died before flushing
-            flush(self.path)
+            flush(self._real_file().parent)
             self._name_is_flushed = True
         self.file.transact(work, write=True)
         self._cover_free_pages()
@@ -134,61 +149,59 @@ class Directory:
                 raise translate(error, self.path) from error
             finally:
                 self._is_in_use = False
-                if not self._keeps_lock and self._fd is not None:
-                    syscalls.flock(self._fd, fcntl.LOCK_UN)
+                if self._keeper is None and self._lock_file.fd is not None:
+                    syscalls.flock(self._lock_file.fd, UNLOCK)
                 if not self.users:  # a signal handler closed the store meanwhile
                     self._close()
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
+    def exclusive(self) -> AbstractContextManager[None]:
         """Keep the lock from one use to the next."""
-        with self.mutex:
-            kept_before = self._keeps_lock
-            try:
-                self._keeps_lock = True
-                self.locked(lambda: None)
-                yield
-            finally:
-                self._keeps_lock = kept_before
-                if not (kept_before or self._is_in_use) and self._fd is not None:
-                    syscalls.flock(self._fd, fcntl.LOCK_UN)
+        block: _Block = []
+        return Finally(partial(self._leave, block), begin=partial(self._enter, block))
+
+    def _enter(self, block: _Block) -> None:
+        block.extend(map(self.mutex.acquire, [True]))  # no signal can come between the two
+        self._keeper = self._keeper or block
+        self.locked(lambda: None)
+
+    def _leave(self, block: _Block) -> None:
+        if block:
+            if self._keeper is block:
+                self._keeper = None
+            if self._keeper is None and not self._is_in_use and self._lock_file.fd is not None:
+                syscalls.flock(self._lock_file.fd, UNLOCK)
+            del block[:]
+            self.mutex.release()
 
     def install(self, scratch: MappedFile) -> None:
         """Make `scratch` the data file. The rename is the commit point."""
         scratch.close()
         flush(scratch.path)
         self.file.close()
-        scratch.path.replace(self.file.path)
-        flush(self.path)
+        scratch.path.replace(real := self._real_file())
+        flush(real.parent)
 
     def before_fork(self) -> None:
         self.file.close()
 
-    def in_child(self) -> None:
-        self._close_fd()
-        self._fd = None
-        self._turnstile.close()
+    def _real_file(self) -> Path:
+        return Path(os.path.realpath(self.file.path))
 
     def _close(self) -> None:
         self.file.close()
-        self.in_child()
+        self._lock_file.close()
+        self._turnstile.close()
 
     def _lock(self, shared: bool) -> None:
-        fd = self._descriptor()
-        if not self._keeps_lock:
-            self._turnstile.lock(fd, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
-        # The lock's holder must skip the turnstile, where another process may be waiting for it.
-        elif not syscalls.try_lock(fd, fcntl.LOCK_EX):
-            self._turnstile.lock(fd, fcntl.LOCK_EX)
-
-    def _descriptor(self) -> int:
-        if self._fd is None:
+        if (fd := self._lock_file.fd) is None:
             if not self.users:
                 raise StorageError("the store is closed")
-            self._fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
-            closer = self._close_fd = weakref.finalize(self, os.close, self._fd)
-            closer.atexit = False  # a daemon thread or an exit handler may still save
-        return self._fd
+            fd = self._lock_file.open(str(self.path), os.O_RDONLY | os.O_DIRECTORY)
+        if self._keeper is None:
+            self._turnstile.lock(self._lock_file, SHARED if shared else EXCLUSIVE)
+        # The lock's holder must skip the turnstile, where another process may be waiting for it.
+        elif not syscalls.try_lock(fd, EXCLUSIVE):
+            self._turnstile.lock(self._lock_file, EXCLUSIVE)
 
     def _follow_data_file(self) -> None:
         """Notice a file that gc has replaced, or that has shrunk and would fault when read."""
@@ -221,6 +234,10 @@ class Directory:
                     os.truncate(self._data_path, extent)
 
     def _create_data_file(self, create: bool) -> None:
+        if self.file.path.is_symlink():
+            raise StorageError(
+                f"{str(self.file.path)!r} is a link to {str(self._real_file())!r}, which is missing"
+            )
         if set(os.listdir(self.path)) - _HARMLESS_NAMES:
             raise StorageError(
                 f"{str(self.path)!r} is not a casstore store: it holds other files"
@@ -228,20 +245,11 @@ class Directory:
             )
         if not create:
             raise NotFound(f"there is no store at {str(self.path)!r}")
+        flush_parents(self.path)  # first, so that a data file shows that it was done
         scratch = scratch_file(self.path / SCRATCH_FILE)
-        scratch.transact(lambda txn: tables.write_stamp(txn, 0, 0), write=True)
-        self.install(scratch)
-
-
-def flush(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        if sys.platform == "darwin":  # its fsync leaves the data in the drive's cache
-            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
-        else:
-            os.fsync(fd)
-    finally:
-        os.close(fd)
+        with Finally(partial(discard, scratch)):
+            scratch.transact(lambda txn: tables.write_stamp(txn, 0, 0), write=True)
+            self.install(scratch)
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

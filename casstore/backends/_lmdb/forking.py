@@ -8,7 +8,10 @@ import itertools
 import os
 import threading
 import weakref
+from contextlib import suppress
 from typing import Protocol
+
+from . import descriptors, waiting
 
 
 class Resource(Protocol):
@@ -16,15 +19,13 @@ class Resource(Protocol):
 
     def before_fork(self) -> None: ...
 
-    def in_child(self) -> None: ...
-
 
 registry_mutex = threading.RLock()
 
 # In order of creation, which is also the order in which their mutexes nest.
 _resources: weakref.WeakValueDictionary[int, Resource] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
-_paused: list[Resource] = []
+_taken: list[threading.RLock] = []
 _list_mutex = threading.RLock()
 
 
@@ -35,24 +36,30 @@ def watch(resource: Resource) -> None:
 
 def _pause() -> None:
     registry_mutex.acquire()
-    _list_mutex.acquire()
+    _take(_list_mutex)
     for resource in list(_resources.values()):
-        resource.mutex.acquire()
-        _paused.append(resource)
+        _take(resource.mutex)
         resource.before_fork()
+    _take(descriptors.mutex)
+
+
+def _take(mutex: threading.RLock) -> None:
+    _taken.append(mutex)
+    mutex.acquire()
 
 
 def _resume() -> None:
-    while _paused:
-        _paused.pop().mutex.release()
-    _list_mutex.release()
+    while _taken:
+        with suppress(RuntimeError):  # Ctrl-C ended the wait for it
+            _taken.pop().release()
     registry_mutex.release()
 
 
 def _resume_child() -> None:
-    for resource in _paused:
-        resource.in_child()
+    descriptors.close_all()
+    waiting.forget_threads()
     _resume()
 
 
-os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_resume_child)
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_resume_child)

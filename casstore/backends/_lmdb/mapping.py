@@ -70,7 +70,7 @@ class MappedFile:
             if env is not None:
                 env.close()
 
-    before_fork = in_child = close
+    before_fork = close
 
     def _attempt(self, work: Callable[[Transaction], T], write: bool) -> T:
         txn = (self._env or self._open()).begin(write=write)

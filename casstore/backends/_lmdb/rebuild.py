@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 
-from ..._errors import Corrupt, DiskFull
+from ..._disk import flush
+from ..._errors import Corrupt, DiskFull, StorageError
+from ..._interrupts import Finally
 from . import forking, packing, tables
-from .directory import SCRATCH_FILE, Directory, flush
+from .directory import Directory
 from .mapping import MAPPED_BYTES_A_KEY, MappedFile, Transaction, scratch_file
 from .packing import CHUNKS, POINTERS
 from .pages import Items, Leaves
+from .replacing import SCRATCH_FILE, copy_access, discard, scratch_path
 from .tables import HEADS, ROWS, RUN_NUMBER_BYTES, STAMP, SUMMARIES
 
 _BATCH_BYTES = 2 << 20  # a writer waits for one batch at most
@@ -31,7 +34,9 @@ class Rebuild:
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
         self._read = directory.read
-        self._scratch = scratch_file(directory.path / SCRATCH_FILE)
+        # A gc that was killed before the data file became a link left its copy here.
+        (directory.path / SCRATCH_FILE).unlink(missing_ok=True)
+        self._scratch = scratch_file(scratch_path(directory.file.path))
         forking.watch(self._scratch)
         self._copied: set[bytes] = set()
         self._skipped: set[bytes] = set()
@@ -41,7 +46,7 @@ class Rebuild:
         self._written = self._flushed = self._bytes_to_append = 0
 
     def run(self, tighten: Callable[[bytes, bytes], bytes]) -> int:
-        try:
+        with Finally(partial(discard, self._scratch)):
             self._copy_chunks(self._mark(), tighten)
             self._copy_runs()
             for _ in range(_OPEN_CATCH_UPS):
@@ -50,12 +55,9 @@ class Rebuild:
                 flush(self._scratch.path)
                 if self._written - before < _SMALL_CATCH_UP_BYTES:
                     break
-            with self._directory.file.path.open("r+b") as old_file:
-                self._directory.locked(self._swap, old_file.fileno())
+            with open(self._directory.file.path, "r+b", buffering=0) as old_file:
+                self._directory.locked(self._swap)
                 _give_back(old_file.fileno())
-        finally:
-            self._scratch.close()
-            self._scratch.path.unlink(missing_ok=True)
         return len(self._skipped - self._copied)
 
     def _mark(self) -> set[bytes]:
@@ -71,7 +73,7 @@ class Rebuild:
         return live
 
     def _check_room(self, row_bytes: int, live: set[bytes]) -> None:
-        free = shutil.disk_usage(self._directory.path).free
+        free = shutil.disk_usage(self._scratch.path).free
         if free > self._directory.file.path.stat().st_size:
             return
         chunks = (item for batch in self._old(CHUNKS) for item in batch)
@@ -159,7 +161,7 @@ class Rebuild:
             self._directory.file.touched(size + len(found) * MAPPED_BYTES_A_KEY)
             yield found
 
-    def _swap(self, old_fd: int) -> None:
+    def _swap(self) -> None:
         """One use of the lock, so that not even a signal handler commits before the rename."""
         self._read = self._directory.read_under_lock
         heads = self._catch_up()
@@ -169,7 +171,10 @@ class Rebuild:
         self._scratch.transact(
             lambda txn: tables.write_stamp(txn, stamp.next_run, heads), write=True
         )
-        _copy_ownership(old_fd, self._scratch)
+        data_file = self._directory.file.path
+        if scratch_path(data_file) != self._scratch.path:
+            raise StorageError(f"{str(data_file)!r} was moved during gc; run it again")
+        copy_access(data_file, self._scratch.path)
         self._directory.install(self._scratch)
 
     def _old(self, prefix: bytes) -> Iterator[Items]:
@@ -259,14 +264,6 @@ def _run_number(key: bytes, value: bytes) -> bytes:
     if run is None:
         raise Corrupt("a run's head is damaged")
     return run
-
-
-def _copy_ownership(old_fd: int, scratch: MappedFile) -> None:
-    """A gc run by root must not lock the store's owner out."""
-    status = os.fstat(old_fd)
-    if os.geteuid() == 0:
-        os.chown(scratch.path, status.st_uid, status.st_gid)
-    scratch.path.chmod(status.st_mode & 0o777)
 
 
 def _give_back(old_fd: int) -> None:
