@@ -25,7 +25,7 @@ from .contents import ByteCounter, ContentWriter, Progress
 from .scanning import Scan, reading, stamp
 
 # What was a file at the scan may be a link or a pipe by now.
-_READ_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK
+_READ_FLAGS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)  # Windows has neither
 _CHECKED_CHUNKS = 64
 
 
