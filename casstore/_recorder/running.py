@@ -12,7 +12,7 @@ from .driving import Driver, drive
 from .effect_ids import identify_effect
 from .effects import run_effect
 from .outcomes import REFUSALS, excuse
-from .questions import question_key, run_question
+from .questions import identify_question, run_question
 from .spec import Spec
 from .streams import cut_abandoned
 from .tools import run_tool
@@ -49,7 +49,7 @@ async def _run(
         if is_effect:
             await identify_effect(session, call, driver)
         elif spec.type == entries.QUESTION:
-            call.effect_key = question_key(session.head.family, spec.name)
+            await identify_question(session, call, driver)
         session.ledger.met.add(call.effect_key)
         session.begin(call)
         try:

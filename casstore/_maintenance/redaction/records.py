@@ -156,7 +156,7 @@ class RunRedactor:
             else:
                 is_stream = name == "result" and ("stream" in note or note.get("call") == "http")
                 new = self._redact(manifest, name, bytes(data), _STREAMS if is_stream else ())
-            values[name if is_call else self._replacement.in_text(name)] = new
+            values[name if is_call else self._replacement.in_field_name(name)] = new
             by_line[stored.line] = new
         if manifest.is_step:
             self._latest = by_line
@@ -184,5 +184,5 @@ class RunRedactor:
 
     def _report(self, record: Manifest, name: str, problem: str) -> None:
         path = f"{record.note['call']}.{name}" if "call" in record.note else name
-        place = self._view.key, self._replacement.in_text(path), problem
+        place = self._view.key, self._replacement.in_field_name(path), problem
         self._found.unreached.setdefault(place, record.position)

@@ -64,7 +64,6 @@ class Replacement:
         escaped = (
             *(json.dumps(text, ensure_ascii=ascii)[1:-1] for ascii in (False, True)),
             *(quote(data), quote(data, safe=""), quote_plus(data)),
-            text.replace("\\", "\\\\").replace(".", "\\."),  # in the name of a workflow's field
         )
         self._pairs = {
             old: _fitted(marker, len(old)).encode() for old in map(utf8, (text, *escaped))
@@ -87,6 +86,11 @@ class Replacement:
 
     def in_text(self, text: str) -> str:
         return from_utf8(self.in_bytes(utf8(text)))
+
+    def in_field_name(self, name: str) -> str:
+        """A workflow's state key stands there with its dots escaped, and must become the marker."""
+        escaped = self.text.replace("\\", "\\\\").replace(".", "\\.")
+        return self.in_text(name.replace(escaped, self.marker))
 
     def in_blocks(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
         """The end of each block is held back, since the text may go on in the next."""
