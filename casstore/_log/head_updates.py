@@ -50,8 +50,8 @@ def check_latest_kept(head: Head) -> None:
         kept = f"step {positions.step_at(head.latest)}" if head.steps else "none"
         raise Corrupt(
             f"the latest step of run {head.name!r} was lost before the store was salvaged, and the"
-            f" newest that is kept is {kept}. `casstore log` lists those. To go on, save a whole"
-            " state, such as an older step's, or run `casstore fork` with --at"
+            f" newest that is kept is {kept}. `casstore log` lists those. To go on, record with"
+            " from_start=True, save a whole state, or run `casstore fork` with --step"
         )
 
 

@@ -14,7 +14,7 @@ from .._errors import Error, InvalidInput, RunLocked
 from .._format import heads, positions
 from .._format.header import FOLDERS
 from .._format.heads import Head
-from .._log.head_updates import check_contract, check_kind
+from .._log.head_updates import check_contract, check_kind, check_latest_kept
 from .._log.notes import Note, unapplied_ranges
 from .._log.operations import Draft, Expect, Receipt, Write, Written, now
 from .._log.view import View
@@ -335,6 +335,7 @@ class Session:
                 return None
             state, ranges = None, [(1, positions.END)]
             head = view.read_head()
+            check_latest_kept(head)
             self._latest_is_ahead = head.latest != head.boundary
             if boundary := head.boundary:
                 manifest = view.at(boundary)
