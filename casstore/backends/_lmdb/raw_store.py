@@ -1,8 +1,6 @@
 """The remains of a directory store, read page by page. LMDB never sees the file."""
 
-import fcntl
 import os
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -17,15 +15,17 @@ from ..._format.heads import decode_head
 from .._mending import mended
 from .._remains import RunRemains
 from . import packing
+from .descriptors import Descriptor
 from .directory import DATA_FILE
 from .failures import translate
 from .mapping import Transaction
 from .raw_pages import Node, Page, PageFile
 from .raw_rows import KEY_BYTES, RunNodes, nodes_by_run, run_number
 from .raw_tree import sort_leaves, stamp_in
+from .stalls import LOOK_SECONDS, Stall
+from .syscalls import SHARED
 from .tables import _HEAD_AT, HEADS, ROWS, RUN_NUMBER_BYTES, SUMMARIES
-
-_LOCK_SECONDS, _POLL_SECONDS = 60, 0.02
+from .waiting import wait_for_lock
 
 
 class _Entry(NamedTuple):
@@ -41,25 +41,18 @@ def read_directory(path: Path) -> Iterator["FileRemains"]:
     """Writers wait until the block ends."""
     with ExitStack() as stack:
         try:
-            directory = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-            stack.callback(os.close, directory)
-            _lock(directory, path)
-            file = stack.enter_context((path / DATA_FILE).open("rb", buffering=0))
+            directory, data_file = Descriptor(), path / DATA_FILE
+            stack.callback(directory.close)
+            directory.open(str(path), os.O_RDONLY | os.O_DIRECTORY)
+            stall = Stall(f"the lock of store {str(path)!r}", path, data_file, data_file)
+            wait_for_lock(directory, SHARED, LOOK_SECONDS, stall.check)
+            file = stack.enter_context(data_file.open("rb", buffering=0))
             remains = FileRemains(PageFile(file.fileno()))
         except (FileNotFoundError, NotADirectoryError):
             raise NotFound(f"there is no store at {str(path)!r}") from None
         except OSError as error:
             raise translate(error, path) from error
         yield remains
-
-
-def _lock(directory: int, path: Path) -> None:
-    deadline = time.monotonic() + _LOCK_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(BlockingIOError):
-            return fcntl.flock(directory, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        time.sleep(_POLL_SECONDS)
-    raise StorageError(f"another process keeps store {str(path)!r} locked; stop it, and try again")
 
 
 class FileRemains:
