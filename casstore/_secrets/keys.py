@@ -12,6 +12,7 @@ from typing import Protocol, runtime_checkable
 
 from .._disk import flush, flush_if_possible, flush_parents
 from .._errors import AlreadyExists, InvalidInput, MissingKey, StorageError
+from .._stalls import Stall
 
 _KEY_BYTES = 32
 
@@ -101,11 +102,20 @@ def _add_key(path: Path, *, is_new: bool) -> None:
             "writing a key file needs `flock`, which this system lacks; make the file on"
             " another, or pass key= 32 bytes or a KeyProvider"
         ) from None
+
+    def try_lock() -> bool:
+        try:
+            fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    stall = Stall(f"the lock of key file {str(path)!r}", path.parent, path, path)
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         directory = os.open(path.parent, os.O_RDONLY)
         try:
-            fcntl.flock(directory, fcntl.LOCK_EX)  # two rotations at once must not lose a key
+            stall.poll(try_lock)  # two rotations at once must not lose a key
             if is_new and os.path.lexists(path):
                 raise AlreadyExists(f"{str(path)!r} exists; to add a key to it, rotate")
             newest = os.urandom(_KEY_BYTES), datetime.now(UTC).isoformat(timespec="seconds")

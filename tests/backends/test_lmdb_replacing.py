@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 import casstore
-from casstore.backends._lmdb import LmdbBackend, holders
+from casstore import _lock_holders
+from casstore.backends._lmdb import LmdbBackend
 from tests.log.processes import in_child
 from tests.support.crashing import die, killed
 
@@ -93,7 +94,7 @@ def test_the_owner_goes_on_after_roots_gc_and_recording_are_killed(path, monkeyp
     give(path, mode=mode)
     killed(as_root)
     assert len(os.listdir(path)) == 4
-    monkeypatch.setattr(holders, "_pids", lambda _: [])  # as in a container
+    monkeypatch.setattr(_lock_holders, "_pids", lambda _: [])  # as in a container
     as_user(OWNER, path, record_and_collect)
     assert os.listdir(path) == ["data.mdb"]
     assert access(path / "data.mdb") == (OWNER, TEAM, mode)
@@ -112,7 +113,7 @@ def test_a_lock_file_that_only_root_can_open_is_removed_unless_it_is_held(path):
     with lock.open() as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         as_user(OWNER, path, is_refused)
-        if not holders.is_surely_free(path, locked_by_us=lock):
+        if not _lock_holders.is_surely_free(path, locked_by_us=lock):
             pytest.skip("this system does not list every lock")
     as_user(OWNER, path, record_and_collect)
     assert os.listdir(path) == ["data.mdb"]

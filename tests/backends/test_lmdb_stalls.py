@@ -14,7 +14,8 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 import pytest
 
 import casstore
-from casstore.backends._lmdb import LmdbBackend, holders, stalls, turnstile
+from casstore import _lock_holders, _stalls
+from casstore.backends._lmdb import LmdbBackend, turnstile
 from tests.log.processes import in_child
 from tests.support.crashing import start
 
@@ -72,7 +73,7 @@ def gives_up_on(child):
 @contextmanager
 def counting_waits():
     """Gives the number of times that a caller has waited a full round for the directory."""
-    rounds, check = [], stalls.Stall.check
+    rounds, check = [], _stalls.Stall.check
 
     def counted(stall):
         if not stall.has_just_failed:
@@ -80,7 +81,7 @@ def counting_waits():
         return check(stall)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stalls.Stall, "check", counted)
+        patch.setattr(_stalls.Stall, "check", counted)
         yield rounds
 
 
@@ -108,7 +109,7 @@ def test_a_wait_ends_well_when_the_holder_goes_on(path, stopped, monkeypatch):
     monkeypatch.setenv("CASSTORE_STALL_SECONDS", "inf")
     with casstore.open(path) as store:
         child = stopped(holding, path)
-        monkeypatch.setattr(stalls, "holders_of", lambda _: resume(child) or [])
+        monkeypatch.setattr(_stalls, "holders_of", lambda _: resume(child) or [])
         assert store.run("r").save({}).step == 0
 
 
@@ -146,6 +147,30 @@ def test_a_stopped_gc_stops_only_another_gc(run, store, path, stopped):
     assert run.restore() == {"n": 2} and store.verify().ok
 
 
+def test_a_salvage_names_a_stopped_writer(run, store, path, stopped, tmp_path):
+    with casstore.open(tmp_path / "new") as new:
+        child = stopped(holding, path)
+        with gives_up_on(child):
+            store.copy(new, salvage=True)
+        resume(child)
+        store.copy(new, salvage=True)
+        assert new.run("r").restore() == {"n": 0}
+
+
+def test_a_stopped_key_rotation_is_named_and_no_key_is_lost(stopped, tmp_path):
+    def rotate():
+        os.urandom = lambda size: stop() or bytes(size)  # a key is drawn under the lock
+        ring.rotate()
+
+    ring = casstore.Keyring.create(tmp_path / "ring")
+    child = stopped(rotate)
+    with gives_up_on(child):
+        ring.rotate()
+    resume(child)
+    ring.rotate()
+    assert len(ring.data_keys()) == 3
+
+
 def test_a_stopped_recording_refuses_another_at_once(store, stopped):
     def record():
         with store.record("job"):
@@ -177,7 +202,7 @@ def test_a_slow_holder_is_waited_for(run, path, stopped, monkeypatch, caplog, is
                 os.utime(path / "data.mdb")
 
     if not is_seen:
-        monkeypatch.setattr(holders, "_pids", lambda _: [])
+        monkeypatch.setattr(_lock_holders, "_pids", lambda _: [])
     child = stopped(holding, path, fcntl.LOCK_SH, work)
     os.kill(child.pid, signal.SIGCONT)
     assert run.save({}).step == 1
@@ -187,7 +212,7 @@ def test_a_slow_holder_is_waited_for(run, path, stopped, monkeypatch, caplog, is
 @pytest.mark.parametrize("is_seen", [True, False])
 def test_a_holder_that_sleeps_for_ever_is_given_up_on(run, path, stopped, monkeypatch, is_seen):
     if not is_seen:
-        monkeypatch.setattr(holders, "_pids", lambda _: [])
+        monkeypatch.setattr(_lock_holders, "_pids", lambda _: [])
     child = stopped(holding, path, fcntl.LOCK_EX, lambda: (stop(), signal.pause()))
     os.kill(child.pid, signal.SIGCONT)
     who = f"process {child.pid}" if is_seen else "another process"
@@ -224,15 +249,15 @@ def test_queued_callers_share_one_wait_and_leave_one_descriptor(run, store, path
 @pytest.mark.parametrize("is_recording", [False, True])
 def test_ctrl_c_ends_the_wait_and_the_cleanup_after_it(path, stopped, monkeypatch, is_recording):
     monkeypatch.setenv("CASSTORE_STALL_SECONDS", "inf")
-    monkeypatch.setattr(stalls, "_INTERRUPTED_SECONDS", LIMIT)
+    monkeypatch.setattr(_stalls, "_INTERRUPTED_SECONDS", LIMIT)
 
     def look(lock):
         if not sent:
             sent.append(signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
-        return holders.holders_of(lock)
+        return _lock_holders.holders_of(lock)
 
     sent = []
-    monkeypatch.setattr(stalls, "holders_of", look)
+    monkeypatch.setattr(_stalls, "holders_of", look)
     with casstore.open(path) as store:
         block = store.record("r") if is_recording else nullcontext(store.run("r"))
         with pytest.raises(KeyboardInterrupt), block as run:

@@ -1,6 +1,5 @@
 """The `Backend` protocol on an LMDB directory."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
@@ -13,20 +12,19 @@ from blake3 import blake3
 from ..._errors import StorageError
 from ..._format.rows import Row
 from ..._interrupts import Finally
+from ..._lock_holders import holders_of
+from ..._stalls import Stall
 from .._protocol import Change, Conflict, Usage
 from . import packing, tables
 from .directory import Directory, open_directory
 from .failures import translate
-from .holders import holders_of
 from .inspection import structural_problems
 from .locks import FileLock, is_locked, remove_unheld
 from .mapping import MAPPED_BYTES_A_KEY, Transaction
 from .rebuild import Rebuild, batches
 from .replacing import check_replaceable, scratch_path
-from .stalls import Stall
 
 _SWEEP_LOCK = b"sweep"  # no run has this key
-_SWEEP_POLL_SECONDS = 0.05
 _CHECKED_AT_ONCE = 1024
 _MAPPED_BYTES_A_CHUNK = 16 << 10
 
@@ -135,9 +133,7 @@ class LmdbBackend:
         try:
             stall = Stall(what, path, scratch_path(data_file), data_file)
             with Finally(partial(_release, directory, lock)):
-                while not directory.locked(lock.acquire, data_file):
-                    time.sleep(_SWEEP_POLL_SECONDS)
-                    stall.check()
+                stall.poll(partial(directory.locked, lock.acquire, data_file))
                 directory.locked(remove_unheld, directory.path)
                 return Rebuild(directory).run(tighten)
         except (lmdb.Error, OSError) as error:

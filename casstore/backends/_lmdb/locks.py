@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..._errors import StorageError
+from ..._lock_holders import is_surely_free
 from . import descriptors, syscalls
 from .descriptors import Descriptor
-from .holders import is_surely_free
 from .syscalls import EXCLUSIVE, SHARED
 
 Held = dict["FileLock", None]  # a directory's locks that others may link to, oldest first

@@ -12,6 +12,7 @@ from ..._errors import Corrupt, NotFound, StorageError
 from ..._format.chunks import ID_BYTES
 from ..._format.header import HEADER_KEY
 from ..._format.heads import decode_head
+from ..._stalls import LOOK_SECONDS, Stall
 from .._mending import mended
 from .._remains import RunRemains
 from . import packing
@@ -22,7 +23,6 @@ from .mapping import Transaction
 from .raw_pages import Node, Page, PageFile
 from .raw_rows import KEY_BYTES, RunNodes, nodes_by_run, run_number
 from .raw_tree import sort_leaves, stamp_in
-from .stalls import LOOK_SECONDS, Stall
 from .syscalls import SHARED
 from .tables import _HEAD_AT, HEADS, ROWS, RUN_NUMBER_BYTES, SUMMARIES
 from .waiting import wait_for_lock

@@ -11,10 +11,10 @@ import os
 import time
 from pathlib import Path
 
+from ..._lock_holders import holders_of
+from ..._stalls import LOOK_SECONDS, Stall
 from . import syscalls
 from .descriptors import Descriptor
-from .holders import holders_of
-from .stalls import LOOK_SECONDS, Stall
 from .syscalls import EXCLUSIVE, SHARED, UNLOCK
 from .waiting import is_given_up, wait_for_lock
 

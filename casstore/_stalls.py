@@ -1,18 +1,20 @@
-"""Tells a lock's holder that is slow from one that stands still, and gives up on the latter."""
+"""Tells whether a file lock's holder is slow or stands still, and gives up on the latter."""
 
 import math
 import os
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import Literal, NamedTuple
 
-from ..._errors import InvalidInput, StorageError
-from .holders import Holder, holders_of
+from ._errors import InvalidInput, StorageError
+from ._lock_holders import Holder, holders_of
 
 LOOK_SECONDS = 0.25
 
+_POLL_SECONDS = 0.05
 _VARIABLE = "CASSTORE_STALL_SECONDS"
 _STOPPED_SECONDS = 30
 _IDLE_FACTOR = 1.5  # one that is not seen to be stopped may be waiting for a slow disk
@@ -50,6 +52,11 @@ class Stall:
     @property
     def has_just_failed(self) -> bool:
         return monotonic() - self._failed < _LONGEST_STEP_SECONDS
+
+    def poll(self, try_lock: Callable[[], bool]) -> None:
+        while not try_lock():
+            sleep(_POLL_SECONDS)
+            self.check()
 
     def check(self) -> Literal[True]:
         """Call this often during a wait. It warns, and in the end raises."""
