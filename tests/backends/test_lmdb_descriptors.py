@@ -15,6 +15,7 @@ import pytest
 
 import casstore
 from casstore.backends._lmdb import LmdbBackend, descriptors, waiting
+from casstore.backends._lmdb.raw_store import read_directory
 from tests.compatibility.test_features import release  # noqa: F401
 from tests.log.processes import in_child
 from tests.support.crashing import die, killed
@@ -254,6 +255,17 @@ class TestInterrupts:
             assert all(map(is_free, [path, *path.iterdir()])), point
             assert not [name for name in open_files(path) if ".lock" in name or ".new" in name]
             assert store.run("r").restore() == {"n": 1}
+
+    def test_reading_for_a_salvage(self, path):
+        def work():
+            with read_directory(path):
+                pass
+
+        LmdbBackend(path).close()
+        for point in interruptions(work):
+            deadline = time.monotonic() + 30
+            while open_files(path):  # a wait that was left is closed by its own thread
+                assert time.monotonic() < deadline, point
 
     def test_opening_and_closing(self, path):
         def work():

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -12,6 +12,7 @@ from ..._errors import Corrupt, NotFound, StorageError
 from ..._format.chunks import ID_BYTES
 from ..._format.header import HEADER_KEY
 from ..._format.heads import decode_head
+from ..._interrupts import Watched, watched_exit
 from ..._stalls import LOOK_SECONDS, Stall
 from .._mending import mended
 from .._remains import RunRemains
@@ -36,23 +37,39 @@ class _Entry(NamedTuple):
     head: bytes  # empty if it is damaged
 
 
-@contextmanager
-def read_directory(path: Path) -> Iterator["FileRemains"]:
+def read_directory(path: Path) -> AbstractContextManager["FileRemains"]:
     """Writers wait until the block ends."""
-    with ExitStack() as stack:
+    return _Reading(path)
+
+
+class _Reading(Watched):
+    """Not a generator, which Ctrl-C can leave suspended with the lock."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._directory, self._file = Descriptor(), Descriptor()
+
+    def __enter__(self) -> "FileRemains":
+        self._watch(self._close)
+        path, data_file = self._path, self._path / DATA_FILE
         try:
-            directory, data_file = Descriptor(), path / DATA_FILE
-            stack.callback(directory.close)
-            directory.open(str(path), os.O_RDONLY | os.O_DIRECTORY)
+            self._directory.open(str(path), os.O_RDONLY | os.O_DIRECTORY)
             stall = Stall(f"the lock of store {str(path)!r}", path, data_file, data_file)
-            wait_for_lock(directory, SHARED, LOOK_SECONDS, stall.check)
-            file = stack.enter_context(data_file.open("rb", buffering=0))
-            remains = FileRemains(PageFile(file.fileno()))
+            wait_for_lock(self._directory, SHARED, LOOK_SECONDS, stall.check)
+            return FileRemains(PageFile(self._file.open(str(data_file))))
         except (FileNotFoundError, NotADirectoryError):
             raise NotFound(f"there is no store at {str(path)!r}") from None
         except OSError as error:
             raise translate(error, path) from error
-        yield remains
+
+    @watched_exit
+    def __exit__(self, *exc_info: object) -> None:
+        self._close()
+        self._unwatch()
+
+    def _close(self) -> None:
+        self._file.close()
+        self._directory.close()
 
 
 class FileRemains:
