@@ -23,7 +23,7 @@ from .context import Task
 from .fingerprints import fingerprint, fingerprint_arguments
 from .folder_roles import Role, by_role, nested
 from .safe_point import current_task
-from .slots import IDENTIFYING, Place, Slot, Spelling
+from .slots import IDENTIFYING, Place, Slot, Spelling, version_key
 from .spec import Spec, call_beside
 
 _FOLDER_ROLE = b"casstore:Folder"  # as stored arguments spell one, unless they are sealed
@@ -94,7 +94,7 @@ class Call:
 
     @property
     def place(self) -> Place:
-        return Place(self.within, self.spec.name, self.spec.version, self.effect_key)
+        return Place(self.within, self.spec.name, version_key(self.spec.version), self.effect_key)
 
     @property
     def values(self) -> Mapping[str, bytes]:

@@ -21,7 +21,7 @@ from .call import Call
 from .candidates import Candidates
 from .identity import Identifier, differing
 from .log_reader import LogReader
-from .slots import IDENTIFYING
+from .slots import IDENTIFYING, version_key
 
 _EXAMINED = 8  # live calls of one function, and logged calls for each; comparing takes time
 _SHOWN_PATHS = 3
@@ -158,7 +158,8 @@ def explain_miss(log: LogReader, call: Call) -> str:
             if entry.note.get("call") == spec.name and "args" in entry.names:
                 theirs = identifier.identity(log.values(entry.position, IDENTIFYING))
                 unlike = [f"the argument {argument!r}" for argument in differing(ours, theirs)]
-                unlike += ["the version"] if entry.note.get("version") != spec.version else []
+                if version_key(entry.note.get("version")) != version_key(spec.version):
+                    unlike.append("the version")
                 if nearest is None or len(unlike) < len(nearest):
                     nearest = unlike
     if nearest is None:

@@ -10,7 +10,7 @@ from . import raised
 from .call import Call
 from .candidates import Candidates
 from .log_reader import LogReader
-from .slots import Place, Slot, read_slots, superseded
+from .slots import Place, Slot, read_slots, superseded, version_key
 
 
 class Replay:
@@ -76,7 +76,7 @@ class Replay:
         """No resume will ask for them, and to list each as open would bloat every later step."""
         twins = self._by_likeness.get((call.spec.name, call.spelling), {})
         for version, slots in twins.items():
-            if version != call.spec.version and slots:
+            if version != call.place.version and slots:
                 self._account_for(slots.popleft())
 
     @cached_property
@@ -84,7 +84,7 @@ class Replay:
         found: dict[object, dict[object, deque[Slot]]] = {}
         for slot in self.outermost:
             by_version = found.setdefault(slot.likeness, {})
-            by_version.setdefault(slot.note.get("version"), deque()).append(slot)
+            by_version.setdefault(version_key(slot.note.get("version")), deque()).append(slot)
         return found
 
     def _take(self, slot: Slot) -> None:

@@ -1,12 +1,13 @@
 """The calls that a stretch of a run's log holds, each put together from its entries."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._format.framing import parsing
 from .._log.notes import Note
 from .._log.segment import Manifest
+from .._values.encode import encode_in_memory
 from . import entries
 
 IDENTIFYING = ("args", "check", "key")
@@ -22,8 +23,13 @@ class Place(NamedTuple):
 
     within: int | None
     name: str
-    version: Any
+    version: Hashable
     effect: bytes
+
+
+def version_key(version: object) -> Hashable:
+    """The same for a version and its stored form, which differ if it is an enum's member."""
+    return version if version is None or type(version) in (str, int) else encode_in_memory(version)
 
 
 @dataclass(slots=True, eq=False)
@@ -101,7 +107,7 @@ class Slot:
         if status == entries.BEGUN and entries.FOLDERS in note:
             self.before = entry.position
         effect = note.get("effect", b"")
-        self.place = Place(self.within, note["call"], note.get("version"), effect)
+        self.place = Place(self.within, note["call"], version_key(note.get("version")), effect)
         if effect and status == entries.BEGUN and note["type"] == entries.EFFECT:
             self.effects.append(effect)
         if effect and status == entries.OK:
