@@ -22,7 +22,6 @@ FOLDERS = "folders"
 MEMORIES = "memories"
 REDACTIONS = "redactions"  # calls whose arguments have lost a text
 DOUBT_PAGES = "doubt-pages"  # open effects that are listed outside their run's head
-ID_SHAPES = "id-shapes"  # notes of the classes in effects' ids, which every writer must keep up
 # A salvage leaves these on the head of a run, or of a family's salt.
 LOST_LATEST, LOST_EFFECTS, LOST_SALT = "lost-latest", "lost-effects", "lost-salt"
 LOST_AND_FOUND = "lost+found"  # the run that has LOST_EFFECTS if whole runs may be lost
@@ -36,7 +35,7 @@ RECORD_FEATURES = {
     MEMORIES,
     REDACTIONS,
 }
-_KNOWN_FEATURES = {*RECORD_FEATURES, LOST_LATEST, LOST_EFFECTS, LOST_SALT, DOUBT_PAGES, ID_SHAPES}
+_KNOWN_FEATURES = {*RECORD_FEATURES, LOST_LATEST, LOST_EFFECTS, LOST_SALT, DOUBT_PAGES}
 
 
 def encode_header(features: Iterable[str] = ()) -> bytes:

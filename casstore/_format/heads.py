@@ -136,7 +136,7 @@ def effect_key(family: bytes, token: bytes) -> bytes:
 
 
 def is_bookkeeping(key: bytes) -> bool:
-    """Whether it lies among a family's effects, but is a page of doubts or the shape of an id."""
+    """Whether it lies among a family's effects, but is a page of doubts."""
     return key.startswith(EFFECTS) and len(key) > EFFECT_KEY_BYTES
 
 

@@ -12,13 +12,13 @@ from functools import cached_property
 
 from .._errors import Corrupt, NotFound
 from .._format import heads
+from .._format.header import DOUBT_PAGES
 from .._format.heads import Head, decode_head, encode_head
 from ..backends import Backend, Change
 
 Doubts = tuple[bytes, ...]
 
-DOUBT_PAGES = "doubt-pages"
-_MAX_LISTED = 1 << 62  # until every reader of a head follows its pages
+_MAX_LISTED = 256
 _PAGE, _SETTLED = b"+", b"-"  # follow the key of a page, and of a doubt that a page may still list
 
 
@@ -32,7 +32,7 @@ def changed(doubts: Doubts, opened: Collection[bytes], settled: Collection[bytes
         listed.pop(key + _SETTLED, None)
     for key in settled:
         listed.pop(key, None)
-    if _page_of(doubts):
+    if _page_of(doubts):  # a page may list it too, even if the head did
         listed |= dict.fromkeys(key + _SETTLED for key in settled)
     return tuple(listed)
 
@@ -82,7 +82,8 @@ def spilled(backend: Backend, head: Head) -> tuple[Head, list[Change]]:
     if len(head.doubts) <= _MAX_LISTED:
         return head, []
     doubts, settled = head.doubts, sum(_has_mark(entry, _SETTLED) for entry in head.doubts)
-    # The balance falls to 0 once half of the pages' doubts are settled, which pays for a rewrite.
+    # The balance is the entries in all pages, less three for each that is marked as settled.
+    # It falls to 0 once half of the doubts are settled, so a rewrite costs each of them little.
     balance = len(doubts) - 3 * settled
     with suppress(Corrupt):  # a damaged page must not stop the run
         if previous := _page_of(doubts):
@@ -112,12 +113,18 @@ def _newest_first(backend: Backend, head: Head) -> Iterator[Doubts]:
 
 
 def _read_page(backend: Backend, head: Head, key: bytes) -> Head:
+    with suppress(Corrupt):
+        if page := _find_head(backend, key):
+            return page
+    run = _find_head(backend, heads.run_key(head.name))
+    if run is None or run.family != head.family:
+        raise NotFound(f"run {head.name!r} was deleted")
+    raise _damaged(head)
+
+
+def _find_head(backend: Backend, key: bytes) -> Head | None:
     stored, _ = backend.read(key, None, 0)
-    if stored is not None:
-        return decode_head(key, stored)
-    if backend.heads(heads.member_key(head.family, b""), b"", 1):
-        raise _damaged(head)
-    raise NotFound(f"run {head.name!r} was deleted")
+    return None if stored is None else decode_head(key, stored)
 
 
 def _damaged(head: Head) -> Corrupt:

@@ -8,7 +8,7 @@ from .._folders.resealing import FolderCopier
 from .._format import heads, positions
 from .._format.chunks import TIGHT_LEVEL
 from .._format.framing import parsing
-from .._format.header import FOLDERS, REDACTIONS
+from .._format.header import FOLDERS, RECORD_FEATURES, REDACTIONS
 from .._format.heads import Head
 from .._format.rows import Row
 from .._guard import Guard
@@ -34,7 +34,8 @@ def resealed(
         target = target.under(head.contract)
     builder, loader = RecordBuilder(OpenSegment(0, 0), TIGHT_LEVEL), SequentialLoader(view)
     builder.has_folders = FOLDERS in head.features
-    copier, features = FolderCopier(view.backend, source, sink), {REDACTIONS} & {*head.features}
+    copier = FolderCopier(view.backend, source, sink)
+    features = {*head.features} - (RECORD_FEATURES - {REDACTIONS})  # those that no draft brings
     target = target.in_run(head.name).with_(folders=lambda: copier)
     items, parent, contract = [], b"", b""
     for manifest in view.scan(0, head.last):

@@ -11,6 +11,7 @@ from .._format.header import FOLDERS, HEADER_KEY
 from .._format.heads import Head
 from .._format.rows import Row
 from .._log.chunk_io import ChunkSource
+from .._log.doubt_pages import all_doubts
 from .._log.notes import summarize
 from .._log.pieces import Field, Located
 from .._log.segment import Manifest, Segment
@@ -105,6 +106,8 @@ class _RunCheck:
         self._bridge(head.last, head.latest)
         if not self.problems:
             self._check_head(head)
+        if view.key.startswith(heads.RUNS):
+            all_doubts(view.backend, head)  # raises if a page of them is lost
 
     def _bridge(self, expected: int, until: int) -> None:
         """Account for the steps between the last record that was read and `until`."""
@@ -129,7 +132,7 @@ class _RunCheck:
 
     def _check_record(self, manifest: Manifest, results: dict[Field, str | None]) -> None:
         moment(manifest.time)
-        if len(set(manifest.names)) != len(manifest.fields) or type(manifest.note) is not dict:
+        if len(set(manifest.names)) != len(manifest.fields) or not isinstance(manifest.note, dict):
             raise Corrupt("a manifest is malformed")
         has_folders = FOLDERS in self._view.head.features
         fields = [f for f in manifest.fields.values() if has_folders or type(f) is Located]

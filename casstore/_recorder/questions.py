@@ -93,7 +93,7 @@ def _ask(session: Session, call: Call) -> Outcome:
             session.write([], settles=[key])
             ledger.left_open.discard(key)
         return Outcome(question.result(engine))
-    if key not in ledger.left_open and not session.replay_only:
+    if (question is None or key not in ledger.left_open) and not session.replay_only:
         draft = call.draft(entries.BEGUN)
         asked = [] if question else [effect_write(key, name, 0, heads.WAITING, draft)]
         session.log(call, draft, ledger.membership(), *asked, is_progress=True, doubts=[key])

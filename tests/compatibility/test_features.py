@@ -70,6 +70,18 @@ def forget_a_call(store):
     run.forget(*run.calls())
 
 
+def leave_many_effects_in_doubt(store):
+    @casstore.effect(id=lambda n: n, name="send")
+    def send(n):
+        raise TimeoutError
+
+    with store.record("new") as run:
+        for n in range(257):
+            with suppress(TimeoutError):
+                send(n)
+        run.save({"text": TEXT * 20})
+
+
 def test_the_release_reads_and_continues_updates_and_growing_sealed_text(release, location):
     contract, key = casstore.Contract(encrypt=["text", "secrets"]), bytes(range(32))
     with casstore.open(location, contract=contract, key=key) as store:
@@ -105,6 +117,20 @@ def test_the_release_replays_plain_calls(release, path):
     assert python(program, release) == "8\n"
 
 
+def test_the_releases_calls_replay_under_a_version_that_is_an_enum(release, path):
+    program = f"""
+        import casstore, enum
+
+        Version = enum.IntEnum("Version", "ONE TWO")
+        with casstore.open({str(path)!r}) as store, store.record("r"):
+            casstore.tool(name="f", version=Version.CHOSEN)(lambda: print("called"))()
+    """
+    first, second = (program.replace("CHOSEN", member) for member in ("ONE", "TWO"))
+    assert python(first, release) == "called\n"
+    assert python(first, path.parent) == ""
+    assert python(second, path.parent) == "called\n"
+
+
 def test_the_release_resumes_a_run_that_failed_in_a_pass_from_its_start(release, path):
     for docs, from_start in [("ab", False), ("b", True)]:
         with (
@@ -137,7 +163,7 @@ def test_the_release_refuses_a_store_from_its_first_new_data(release, location, 
     assert "upgrade casstore" in outcome(release, location, "store.gc()")
 
 
-@pytest.mark.parametrize("write", [save_an_exception, record_a_stream])
+@pytest.mark.parametrize("write", [save_an_exception, record_a_stream, leave_many_effects_in_doubt])
 def test_a_release_that_is_already_open_neither_misreads_nor_sweeps(release, location, write):
     new_process = f"""
 import casstore
@@ -179,3 +205,11 @@ def test_features_travel_with_the_runs_that_use_them(release, store, tmp_path):
             outcome(release, tmp_path / f"{name}-empty", f"store.import_file({str(file)!r}).runs"),
         ]
         assert ["upgrade casstore" in text for text in outcomes] == [name != "old"] * 3, outcomes
+
+
+def test_the_release_refuses_many_open_effects_also_when_resealed(release, path, store, tmp_path):
+    leave_many_effects_in_doubt(store)
+    with casstore.open(tmp_path / "copy") as target:
+        store.copy(target, reseal=True)
+    for location in (path, tmp_path / "copy"):
+        assert "upgrade casstore" in outcome(release, location, "store.gc(idle=0)")

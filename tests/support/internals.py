@@ -39,6 +39,7 @@ LIMITS = {
     "fetch_chunks": "_log.chunk_io._FETCH_CHUNKS",
     "pieces_merged_in_turn": "_log.pieces._MERGED_IN_TURN",
     "page_heads": "_log.view._PAGE_HEADS",
+    "listed_doubts": "_log.doubt_pages._MAX_LISTED",
     "spool_memory_bytes": "_maintenance.transfer._SPOOL_MEMORY_BYTES",
     "import_batch_records": "langgraph._sqlite._BATCH_RECORDS",
 }

@@ -10,6 +10,7 @@ from ..._errors import Error, InvalidInput, MissingKey
 from ..._format.heads import LANGGRAPH, run_key
 from ..._guard import Guard
 from ..._limits import check_name
+from ..._log.doubt_pages import all_doubts
 from ..._recorder.timeline import Timeline
 from ..._reports import moment
 from ..._secrets.sealing import Sealer
@@ -168,6 +169,7 @@ def show(
         manifest, trees = step_trees(engine, view.key, step, reveal=reveal, fields=fields)
         stored_label = encode_in_memory(manifest.note.get("label"))
         label = to_plain(read_tree(stored_label, unsealer(engine, reveal)))
+        has_doubts = bool(outcome and all_doubts(engine.backend, view.head))
     step_id, time, state = manifest.id.hex(), moment(manifest.time), _plain_state(trees)
     lane = manifest.note.get("lane", "") if is_thread else ""
     if as_json:
@@ -182,7 +184,7 @@ def show(
     if sum(say_outline(name, value) for name, value in state.items()):
         say(_CUT_NOTICE)
     if outcome:
-        outcome.say(with_status=not view.head.doubts)
+        outcome.say(with_status=not has_doubts)
     for name in subgraphs:
         say((f"`--subgraph {shlex.quote(name)}` shows the state inside it.", "dim"))
 
