@@ -46,7 +46,7 @@ def stored_key(value: bytes | Secret[bytes]) -> bytes:
 
 def call_draft(guard: Guard, note: Note, parts: Mapping[str, Part]) -> Draft:
     parts = dict(parts)
-    if "id" in parts and hides_something(parts["args"]):
+    if "id" in parts and ("args" not in parts or hides_something(parts["args"])):
         del parts["id"]  # it is made from the arguments, so it may hold what they hide
     if drops := [rule for part in parts.values() for rule in part.drops]:
         note = {**note, "dropped": sorted({*drops, *note.get("dropped", ())})}

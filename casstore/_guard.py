@@ -187,7 +187,7 @@ class Guard:
             except (MissingKey, Unserializable) as error:
                 problem = f"cannot restore {path_text((name,))!r} of run {head.name!r}: {error}"
                 raise type(error)(problem) from error.__cause__
-        return values
+        return dict(values)  # a `StoredMap` must not reach the user
 
 
 def rules_for(kind: str, note: Note) -> Kind:

@@ -24,7 +24,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._errors import Corrupt
-from .._format.framing import from_utf8, parsing, utf8
+from .._format.framing import StoredMap, from_utf8, parsing, utf8
 from .._format.positions import END, is_step
 from .._format.records import Record
 from .._format.rows import Summary, marks_of
@@ -34,7 +34,21 @@ from .._values.tree import Tagged, Unpacker
 
 Note = dict[str, Any]
 
-_TEXT_KEYS = ("lane", "key", "rank", "parent")
+# The types of the keys that readers compute with. Any other is only tested or shown.
+_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(
+        ("lane", "key", "rank", "parent", "task", "path", "checkpoint", "root"), (str,)
+    ),
+    **dict.fromkeys(("call", "type", "status", "failure", "stream"), (str,)),
+    **dict.fromkeys(("since", "start", "superstep", "ticket", "within", "took"), (int,)),
+    **dict.fromkeys(("forgets", "cause", "receiver"), (int,)),
+    "effect": (bytes,),
+    "run": (str, bytes),
+}
+_ITEM_TYPES: dict[str, type] = {
+    **dict.fromkeys(("dropped", "needs", "exact", "nodes", "raised"), str),
+    **dict.fromkeys(("open", "unused", "folders", "absent"), int),
+}
 
 
 class _NoteUnpacker(Unpacker):
@@ -44,17 +58,27 @@ class _NoteUnpacker(Unpacker):
 
 def encode_note(note: Note) -> bytes:
     """A label that the contract seals is in it as a fragment of msgpack."""
-    return Encoder().encode(note, ("note",)) if note else b""
+    return Encoder().encode(dict(note), ("note",)) if note else b""
 
 
 def read_note(data: bytes) -> Note:
     if not data:
-        return {}
+        return StoredMap()
     with parsing("a record's note"):
         note: Note = _NoteUnpacker().unpack(data)
-        if any(type(note.get(key, "")) is not str for key in _TEXT_KEYS):
-            raise Corrupt("a record's note is malformed")
-    return note
+        for key, value in note.items():
+            if type(value) not in _TYPES.get(key, ()) and not _is_sound(key, value):
+                raise Corrupt(f"a record's note has a malformed {key!r}")
+    return StoredMap(note)
+
+
+def _is_sound(key: str, value: Any) -> bool:
+    if key in _ITEM_TYPES:
+        is_typed = type(value) is list and set(map(type, value)) <= {_ITEM_TYPES[key]}
+        return is_typed and bool(value or key != "raised")
+    if key == "scope":
+        return type(value) is list and list(map(type, value)) == [str, int]
+    return key not in _TYPES
 
 
 def rank_of(note: Note) -> bytes:

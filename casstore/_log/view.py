@@ -7,7 +7,7 @@ from typing import TypeVar, TypeVarTuple
 
 from .._errors import Corrupt, NotFound, problem_of
 from .._format import positions
-from .._format.framing import from_utf8, utf8
+from .._format.framing import StoredMap, from_utf8, utf8
 from .._format.heads import Head, decode_head, name_in_key
 from .._format.rows import Row, Summary, decode_summary
 from ..backends import Backend
@@ -229,7 +229,7 @@ class View:
                     f" has no field {from_utf8(key)!r}"
                 )
         values = self.consistently(self._load, manifest, keys)
-        return dict(
+        return StoredMap(
             zip(manifest.names if names is None else map(from_utf8, keys), values, strict=True)
         )
 
