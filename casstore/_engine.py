@@ -15,6 +15,12 @@ class Engine:
         self.directory: str | None = None  # for the commands that errors suggest
 
     def close(self) -> None:
-        self.run_threads.wait_for_all()
-        self.backend.close()
-        self.log.forget()
+        try:
+            self.run_threads.close()
+            self.log.close()
+            self.backend.close()
+        except BaseException:  # Ctrl-C ends the wait for writes, but the rest must still be closed
+            self.run_threads.close(wait=False)
+            self.log.close(wait=False)
+            self.backend.close()
+            raise

@@ -10,11 +10,12 @@ which no traceback holds. When that object is freed, the statement is over, howe
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast, overload
 from weakref import ref
 
 from ._errors import Error
 
+T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., object])
 
 
@@ -54,26 +55,29 @@ def _end_quietly(end: Callable[[], object], _: object) -> None:
         end()
 
 
-class Finally(Watched):
+class Finally(Watched, Generic[T]):
     """`with Finally(end):` calls `end` after the block, and again if that call does not return.
 
     Acquire inside the block, or in `begin`. `end` must cope with whatever part of that was done.
     """
 
+    @overload
+    def __init__(self: "Finally[None]", end: Callable[[], object]) -> None: ...
+    @overload
+    def __init__(self, end: Callable[[], object], *, begin: Callable[[], T]) -> None: ...
     def __init__(
-        self, end: Callable[[], object], *, begin: Callable[[], object] | None = None
+        self, end: Callable[[], object], *, begin: Callable[[], Any] = lambda: None
     ) -> None:
-        self._begin = begin
+        self._begin: Callable[[], T] = begin
         self._end = end
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> T:
         self._watch(self._end)
-        if self._begin:
-            try:
-                self._begin()
-            except BaseException:
-                self._end()  # an ExitStack is not watched
-                raise
+        try:
+            return self._begin()
+        except BaseException:
+            self._end()  # an ExitStack is not watched
+            raise
 
     @watched_exit
     def __exit__(self, *exc_info: object) -> None:

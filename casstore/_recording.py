@@ -2,14 +2,16 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
+from functools import partial
 from typing import Any, ParamSpec, Self, TypeVar, cast, overload
 
 from ._engine import Engine
 from ._errors import InvalidInput
 from ._format import heads
+from ._interrupts import Watched, watched_exit
 from ._recorder.context import Scope, current, under_way
 from ._recorder.decorators import spec_for_call
 from ._recorder.endings import status_after
@@ -28,7 +30,7 @@ R = TypeVar("R")
 State = TypeVar("State", bound=Mapping[str, Any])
 
 
-class Recording(Run):
+class Recording(Run, Watched):
     """A run whose calls are logged while its `with` block lasts. Get one from `Store.record`."""
 
     def __init__(
@@ -124,51 +126,94 @@ class Recording(Run):
         current.set(Scope(session))
         return self
 
-    def _leave(self, error: BaseException | None) -> Session:
-        session = self._session
-        assert session is not None
-        session.streams.is_failing = error is not None
+    def _leave(self, session: Session) -> None:
         if self._sessions.get(self._key) is session:
             del self._sessions[self._key]
-        del under_way[session]
-        current.set(self._outer)
-        return session
+        under_way.pop(session, None)
+        if (scope := current.get()) and scope.session is session:
+            current.set(self._outer)
+
+    def _abandon(self, session: Session) -> None:
+        """Entering or leaving was cut short. The run is left as a crash would leave it."""
+        self._leave(session)
+        session.release()
+        self._unwatch()
 
     def __enter__(self) -> Self:
         session = self._new_session()
-        session.open()
-        return self._enter(session)
+        try:
+            self._watch(partial(self._abandon, session))
+            session.open()
+            return self._enter(session)
+        except BaseException:
+            self._abandon(session)
+            raise
 
+    @watched_exit
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        for message in _close(self._leave(error), error):
+        session = self._session
+        assert session is not None
+        try:
+            session.streams.is_failing = error is not None
+            self._leave(session)
+            messages = _close(session, error)
+        except BaseException:
+            self._abandon(session)
+            raise
+        self._unwatch()
+        for message in messages:
             warn(message)
 
     async def __aenter__(self) -> Self:
-        session = self._new_session()
-        opening = asyncio.get_running_loop().run_in_executor(None, session.open)
+        session, loop = self._new_session(), asyncio.get_running_loop()
         try:
-            await asyncio.shield(opening)
-        except asyncio.CancelledError as error:  # the opening goes on, and must not keep the lock
-            await asyncio.shield(_close_once_open(opening, session, error))
+            self._watch(partial(self._abandon, session))
+            await _despite_cancellation(loop.run_in_executor(None, session.open))
+            return self._enter(session)
+        except asyncio.CancelledError as error:
+            await _despite_cancellation(loop.run_in_executor(None, session.close, error))
             raise
-        return self._enter(session)
+        except BaseException:
+            self._abandon(session)
+            raise
 
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        closing = asyncio.get_running_loop().run_in_executor(
-            None, _close, self._leave(error), error
-        )
-        for message in await asyncio.shield(closing):
-            warn(message)
+    @watched_exit
+    def __aexit__(
+        self, kind: object, error: BaseException | None, traceback: object
+    ) -> Coroutine[Any, Any, None]:
+        """Not async itself, since it is watched only until it returns."""
+        session = self._session
+        assert session is not None
+        try:
+            session.streams.is_failing = error is not None
+            self._leave(session)
+            closing = asyncio.get_running_loop().run_in_executor(None, _close, session, error)
+        except BaseException:
+            self._abandon(session)
+            raise
+        self._unwatch()
+        return _warn_once_closed(closing)
 
     def __repr__(self) -> str:
         return f"<casstore.Recording {self._name!r}>"
 
 
-async def _close_once_open(
-    opening: "asyncio.Future[None]", session: Session, error: BaseException
-) -> None:
-    await asyncio.wait([opening])
-    await asyncio.to_thread(session.close, error)
+async def _despite_cancellation(work: "asyncio.Future[T]") -> T:
+    """A cancelled task goes on only after `work`, so that it finds the run's lock free."""
+    cancellation = None
+    while not work.done():
+        try:
+            await asyncio.wait([work])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation:
+        raise cancellation from work.exception()
+    return work.result()
+
+
+async def _warn_once_closed(closing: "asyncio.Future[list[str]]") -> None:
+    for message in await _despite_cancellation(closing):
+        warn(message)
 
 
 def _close(session: Session, error: BaseException | None) -> list[str]:

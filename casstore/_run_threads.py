@@ -27,11 +27,12 @@ class RunThreads:
         try:
             from concurrent.futures import ThreadPoolExecutor
 
-            executor = self._executors.setdefault((os.getpid(), key), ThreadPoolExecutor(1))
-            future = executor.submit(work)
-        except RuntimeError:  # the interpreter is shutting down, and starts no more threads
+            # The list keeps it in `_executors` until the work is done, and a traceback no longer.
+            kept = [self._executors.setdefault((os.getpid(), key), ThreadPoolExecutor(1))]
+            future = kept[0].submit(work)
+        except RuntimeError:  # the store is closed, or the interpreter is shutting down
             return work()
-        future.add_done_callback(lambda _: executor)  # keeps it in `_executors` until then
+        future.add_done_callback(lambda _: kept.clear())
         return await asyncio.shield(asyncio.wrap_future(future))
 
     def wait(self, key: bytes) -> None:
@@ -40,6 +41,7 @@ class RunThreads:
             with suppress(RuntimeError):  # at shutdown, when that work is finished anyway
                 executor.submit(lambda: None).result()
 
-    def wait_for_all(self) -> None:
-        for _, key in list(self._executors):
-            self.wait(key)
+    def close(self, *, wait: bool = True) -> None:
+        for (pid, _), executor in list(self._executors.items()):
+            if pid == os.getpid():
+                executor.shutdown(wait)

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from time import monotonic
 
-from .._errors import Corrupt, Error, NotFound, StorageError
+from .._errors import Corrupt, DiskFull, Error, NotFound, StorageError
 from .._format import positions
 from .._format.header import DOUBT_PAGES, FOLDERS
 from .._format.heads import Head, decode_head, encode_head, name_in_key
@@ -19,6 +20,7 @@ from .view import View
 
 OPTIMISTIC_ATTEMPTS = 2
 MAX_ATTEMPTS = 50
+_STALL_SECONDS = 0.2  # a store that takes this long to fail has waited for something
 
 
 class Request:
@@ -51,8 +53,12 @@ class Committer:
         self._may_write = False
         self.cache = RunCache()
 
-    def commit(self, requests: Sequence[Request]) -> None:
-        """Gives each request its outcome. One's refusal or conflict does not fail the others."""
+    def commit(self, requests: Sequence[Request]) -> StorageError | None:
+        """Gives each request its outcome. One's refusal or conflict does not fail the others.
+
+        An error that ends a stall does, and is returned.
+        """
+        began = monotonic()
         try:
             if not self._may_write:
                 self._header.require("write")
@@ -64,12 +70,17 @@ class Committer:
             if isinstance(error, StorageError) or not self._may_write:
                 for request in requests:
                     request.outcome = error
+                return _stall(error, began)
+        stall = None
         for request in requests:
+            began = monotonic()
             try:
+                request.outcome = request.outcome or stall
                 if request.outcome is None:
                     self._commit_alone(request)
             except Error as error:
-                request.outcome = error
+                request.outcome, stall = error, _stall(error, began)
+        return stall
 
     def _commit_alone(self, request: Request) -> None:
         first = request.writes[0]
@@ -243,6 +254,13 @@ class Committer:
             head_after(write, decode_head(write.key, stored), self._backend)
         self._backend.commit([Change(write.key, stored, None)], {})
         return Receipt(Head(""), [])
+
+
+def _stall(error: Error, began: float) -> StorageError | None:
+    """The error, if it ended a long wait. A full disk may still take a smaller write."""
+    if isinstance(error, StorageError) and not isinstance(error, DiskFull):
+        return error if monotonic() - began > _STALL_SECONDS else None
+    return None
 
 
 def _change(key: bytes, run: CachedRun, writes: list[Write], sink: ChunkSink) -> Change:

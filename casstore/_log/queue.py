@@ -9,8 +9,9 @@ from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from .._errors import StorageError
 from .committer import Committer, Request
-from .operations import Receipt, Write
+from .operations import Receipt
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -57,40 +58,62 @@ class Queue:
         if self._pid != os.getpid():
             self._start()  # the parent's threads, and what they held, are not in this child
 
-    def submit(self, writes: Sequence[Write]) -> Request:
-        self._restart_if_forked()
-        request = Request(writes)
-        with self._lock:
-            self._pending.append(request)
-            if len(self._pending) == self._wanted:
-                self._changed.notify_all()
-        return request
-
-    def wait(self, request: Request, linger: float = 0) -> Receipt:
+    def commit(self, request: Request, linger: float) -> Receipt:
         try:
-            self._until_done(request, linger)
+            self._submit(request)
+            return self._wait(request, linger)
         except BaseException:
-            with self._lock:
-                if request in self._pending:
-                    self._pending.remove(request)
-                    self._changed.notify_all()
+            self._withdraw(request)
             raise
-        return request.result()
 
-    async def await_(self, request: Request) -> Receipt:
+    async def acommit(self, request: Request) -> Receipt:
         import asyncio  # which is slow to load, and loaded by now
 
         loop = asyncio.get_running_loop()
         try:
-            waiting = loop.run_in_executor(self._threads, self.wait, request)
-        except RuntimeError:  # the interpreter is shutting down, and starts no more threads
-            return self.wait(request)
+            self._submit(request)
+            try:
+                waiting = loop.run_in_executor(self._threads, self._wait, request)
+            except RuntimeError:  # the store is closed, or the interpreter is shutting down
+                return self._wait(request)
+        except BaseException:
+            self._withdraw(request)
+            raise
         try:
             return await asyncio.shield(waiting)
         except asyncio.CancelledError:
             with suppress(RuntimeError):  # `asyncio.run` waits for the loop's own threads alone
                 loop.run_in_executor(None, self._until_done, request, 0)
             raise
+
+    def close(self, *, wait: bool) -> None:
+        self._restart_if_forked()
+        if "_threads" in vars(self):
+            # A signal handler that closes the store in mid-commit would wait for itself.
+            self._threads.shutdown(wait and len(self._others()) == len(self._batches))
+
+    def _submit(self, request: Request) -> None:
+        self._restart_if_forked()
+        with self._lock:
+            self._pending.append(request)
+            if len(self._pending) == self._wanted:
+                self._changed.notify_all()
+
+    def _wait(self, request: Request, linger: float = 0) -> Receipt:
+        try:
+            self._until_done(request, linger)
+        except BaseException:
+            self._withdraw(request)
+            raise
+        return request.result()
+
+    def _withdraw(self, request: Request) -> None:
+        """Or the next caller would commit it, however much later."""
+        with self._lock:
+            self._end_batches()
+            if request in self._pending:
+                self._pending.remove(request)
+                self._changed.notify_all()
 
     def wait_for_queued(self, key: bytes) -> None:
         self._restart_if_forked()
@@ -107,7 +130,7 @@ class Queue:
                 with batch.active:
                     with self._lock:
                         while request.outcome is None and not self._may_commit(request):
-                            self._changed.wait(_STALLED_SECONDS)
+                            self._sleep(_STALLED_SECONDS)
                         if request.outcome is not None or request not in self._pending:
                             return
                         self._batches.append(batch)
@@ -115,9 +138,31 @@ class Queue:
                         batch.began, batch.requests = monotonic(), self._next_requests()
                         taken = set(batch.requests)
                         self._pending = [r for r in self._pending if r not in taken]
-                    self._committer.commit([r for r in batch.requests if r.outcome is None])
+                    stall = self._committer.commit([r for r in batch.requests if r.outcome is None])
+                    if stall:
+                        self._fail_behind(batch, stall)
             finally:
                 self._end_batches()
+
+    def _sleep(self, seconds: float) -> None:
+        """Until something changes. The caller holds the lock, and does again afterwards."""
+        try:
+            self._changed.wait(seconds)
+        except BaseException:
+            try:
+                self._changed.notify_all()
+            except RuntimeError:  # Ctrl-C came just after `wait` let go of the lock
+                self._lock.acquire()
+            raise
+
+    def _fail_behind(self, batch: _Batch, stall: StorageError) -> None:
+        """The callers that it held up have waited as long, and must not each do so again."""
+        keys = {key for request in batch.requests for key in request.keys}
+        with self._lock:
+            for request in self._pending:
+                if request.outcome is None and not keys.isdisjoint(request.keys):
+                    request.outcome = stall
+            self._pending = [request for request in self._pending if request.outcome is None]
 
     def _others(self) -> list[_Batch]:
         return [batch for batch in self._batches if batch.thread != threading.get_ident()]
@@ -136,7 +181,9 @@ class Queue:
             wanted, linger = self._callers, min(self._commit_seconds, _MAX_GATHER_SECONDS)
         if len(self._pending) < wanted:
             self._wanted = wanted
-            self._changed.wait_for(lambda: len(self._pending) >= wanted, linger)
+            deadline = monotonic() + linger
+            while len(self._pending) < wanted and (left := deadline - monotonic()) > 0:
+                self._sleep(left)
             self._wanted = 0
 
     def _unblocked(self) -> Iterator[Request]:

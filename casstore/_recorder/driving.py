@@ -5,6 +5,7 @@ import inspect
 import types
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from .call import Outcome
@@ -12,6 +13,8 @@ from .context import Scope, current
 from .safe_point import current_task
 
 T = TypeVar("T")
+
+_GRACE_SECONDS = 1
 
 
 class Driver:
@@ -21,7 +24,16 @@ class Driver:
         self.is_async = is_async
 
     async def store(self, work: Callable[[], T]) -> T:
-        return await asyncio.to_thread(work) if self.is_async else work()
+        """A cancellation does not stop `work`, which may be storing an effect's result."""
+        if not self.is_async:
+            return work()
+        working = asyncio.get_running_loop().run_in_executor(None, copy_context().run, work)
+        try:
+            return await asyncio.shield(working)
+        except asyncio.CancelledError:
+            # The caller may try again at once, or end the recording, and should find it stored.
+            await asyncio.wait([working], timeout=_GRACE_SECONDS)
+            raise
 
     @property
     def blocks_event_loop(self) -> bool:
@@ -41,7 +53,12 @@ class Driver:
 
     async def invoke(self, function: Callable[[], Any], scope: Scope) -> Outcome:
         """Run the user's code. Its error is returned, since a coroutine mangles StopIteration."""
-        token = current.set(scope)
+        outer = current.get()
+        try:
+            token = current.set(scope)
+        except BaseException:  # Ctrl-C, as `set` returned
+            current.set(outer)
+            raise
         try:
             value = function()
             return Outcome(await value if self.is_async and inspect.isawaitable(value) else value)

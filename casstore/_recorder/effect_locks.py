@@ -1,18 +1,23 @@
 """Lets one caller at a time run each effect, and refuses a wait that would never end."""
 
 import threading
-from collections.abc import Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
-from typing import NamedTuple
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from functools import partial
 
 from .._errors import InvalidInput
+from .._interrupts import Finally
 from .call import Call
 
 
-class Turn(NamedTuple):
-    call: Call
-    done: Future[None]
+class Turn:
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.key = call.effect_key
+        self.around = {outer.effect_key for outer in call.ancestors() if outer.effect_key}
+        self.before: Turn | None = None
+        self.done: Future[None] = Future()
+        self.done.set_running_or_notify_cancel()
 
 
 class EffectLocks:
@@ -20,35 +25,35 @@ class EffectLocks:
         self._lock = threading.Lock()
         self._last: dict[bytes, Turn] = {}
         # For each effect, the effects that were called from inside it and have not returned.
-        self._inner: dict[bytes, list[bytes]] = {}
+        self._inner: dict[bytes, set[Turn]] = {}
 
-    @contextmanager
-    def take(self, call: Call) -> Iterator[Turn | None]:
+    def take(self, call: Call) -> Finally[Turn | None]:
         """Gives what the call must wait for first."""
-        key, held = call.effect_key, {c.effect_key for c in call.ancestors() if c.effect_key}
-        ours = Turn(call, Future())
-        ours.done.set_running_or_notify_cancel()
+        turn = Turn(call)
+        return Finally(partial(self._leave, turn), begin=partial(self._join, turn))
+
+    def _join(self, turn: Turn) -> Turn | None:
         with self._lock:
-            if held and not held.isdisjoint(self._needed_by(key)):
+            if turn.around and not turn.around.isdisjoint(self._needed_by(turn.key)):
                 raise InvalidInput(
-                    f"the effect {call.spec.name!r} would wait for itself: it is called with an id"
-                    " that is under way, and cannot finish until this call has"
+                    f"the effect {turn.call.spec.name!r} would wait for itself: it is called with"
+                    " an id that is under way, and cannot finish until this call has"
                 )
-            for outer in held:
-                self._inner.setdefault(outer, []).append(key)
-            before, self._last[key] = self._last.get(key), ours
-        try:
-            yield before
-        finally:
-            with self._lock:
-                for outer in held:
-                    self._inner[outer].remove(key)
-                    if not self._inner[outer]:
-                        del self._inner[outer]
-            if before is None:
-                self._end(key, ours)
-            else:  # a caller that was cancelled must not let the next one in early
-                before.done.add_done_callback(lambda _: self._end(key, ours))
+            for outer in turn.around:
+                self._inner.setdefault(outer, set()).add(turn)
+            turn.before, self._last[turn.key] = self._last.get(turn.key), turn
+        return turn.before
+
+    def _leave(self, turn: Turn) -> None:
+        with self._lock:
+            for outer in turn.around & self._inner.keys():
+                self._inner[outer].discard(turn)
+                if not self._inner[outer]:
+                    del self._inner[outer]
+        if turn.before is None:
+            self._end(turn)
+        else:  # a caller that was cancelled must not let the next one in early
+            turn.before.done.add_done_callback(lambda _: self._end(turn))
 
     def is_taken(self, key: bytes) -> bool:
         return key in self._last
@@ -59,11 +64,12 @@ class EffectLocks:
         while pending:
             if (key := pending.pop()) not in needed:
                 needed.add(key)
-                pending += self._inner.get(key, ())
+                pending += (turn.key for turn in self._inner.get(key, ()))
         return needed
 
-    def _end(self, key: bytes, turn: Turn) -> None:
+    def _end(self, turn: Turn) -> None:
         with self._lock:
-            if self._last.get(key) is turn:
-                del self._last[key]
-        turn.done.set_result(None)
+            if self._last.get(turn.key) is turn:
+                del self._last[turn.key]
+        with suppress(InvalidStateError):  # it was ended once already, and then interrupted
+            turn.done.set_result(None)

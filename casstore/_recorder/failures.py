@@ -4,7 +4,7 @@ An error is logged as tentative. A result, an effect or a snapshot builds on it 
 in code that can have seen the error: not in a task or map item that ran beside the failed one.
 """
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -42,7 +42,8 @@ class _Failure(NamedTuple):
 class _Running:
     """The calls and maps under way that one caller began."""
 
-    counts: Counter[str] = field(default_factory=Counter)
+    calls: set[object] = field(default_factory=set)
+    maps: set[object] = field(default_factory=set)
     held: list[_Tentative] = field(default_factory=list)  # errors to share once none is
 
 
@@ -80,9 +81,9 @@ class Failures:
             if call.within is not None:
                 self._inside.setdefault(call.within, []).append(tentative)
             running = self._running[call.within]
-            if not running.counts["map"] and (batch := self._batches.current()):
+            if not running.maps and (batch := self._batches.current()):
                 self._batched.setdefault(batch, []).append(tentative)
-            elif running.counts["map"] or current_task() or get_ident() == self._thread:
+            elif running.maps or current_task() or get_ident() == self._thread:
                 running.held.append(tentative)
             else:  # the thread's siblings may be yet to start, as behind a semaphore
                 self._from_threads.append(tentative)
@@ -97,26 +98,28 @@ class Failures:
         """The first is about to be raised on behalf of them all."""
         self._joined = errors
 
-    def enter(self, within: int | None, kind: str) -> None:
-        self._running.setdefault(within, _Running()).counts[kind] += 1
+    def begin_map(self, within: int | None, work: object) -> None:
+        self._running.setdefault(within, _Running()).maps.add(work)
 
-    def leave(self, within: int | None, kind: str) -> None:
-        running = self._running[within]
-        running.counts[kind] -= 1
-        if not running.counts.total():
-            self._share(self._running.pop(within).held)
+    def leave(self, within: int | None, work: object) -> None:
+        """A call or a map has ended. This is safe to repeat."""
+        if running := self._running.get(within):
+            running.calls.discard(work)
+            running.maps.discard(work)
+            if not (running.calls or running.maps):
+                self._share(self._running.pop(within).held)
 
     def begin(self, call: Call) -> None:
         if self._open:
             self._seen[call] = self._seen_here(is_effect=bool(call.effect_key))
         self.calls_begun += 1
         call.number = self.calls_begun
-        self.enter(call.within, "call")
+        self._running.setdefault(call.within, _Running()).calls.add(call)
 
     def end(self, call: Call) -> None:
         self._seen.pop(call, None)
         self._inside.pop(call.ticket, None)
-        self.leave(call.within, "call")
+        self.leave(call.within, call)
 
     def _share(self, tentatives: Iterable[_Tentative]) -> None:
         for tentative in tentatives:
@@ -137,7 +140,7 @@ class Failures:
             if error.__traceback__ and error.__traceback__.tb_frame in frames  # it was caught here
         ]
         if is_effect:  # a resume must come to it again, so it gets the benefit of any doubt
-            held = (r.held for r in self._running.values() if not r.counts["map"])
+            held = (r.held for r in self._running.values() if not r.maps)
             batched = (errors for batch, errors in self._batched.items() if not batch.is_certain)
             seen += chain(*held, *batched, self._from_threads)
         return [tentative for tentative in seen if tentative is not None]

@@ -42,11 +42,15 @@ class InFlight:
             if number := receivers.number(call.receiver):
                 call.marks["receiver"] = number
 
-    def remove(self, call: Call) -> None:
-        twins = self._calls[call.signature]
+    def remove(self, call: Call) -> bool:
+        """False if it was not under way."""
+        twins = self._calls.get(call.signature, [])
+        if call not in twins:
+            return False
         twins.remove(call)
         if not twins:
             del self._calls[call.signature]
+        return True
 
     def calls(self) -> list[Call]:
         return [call for twins in self._calls.values() for call in twins]

@@ -27,3 +27,4 @@ class ProcessLock:
             self._is_over = True
             if self._release:
                 self._release()
+                self._release = None

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from .._errors import EffectMismatch, Error, InDoubt, NotApplied, ReplayMiss, ReplayWarning
+from .._interrupts import Finally
 from . import entries
 from .call import Call, Outcome
 from .context import Scope
@@ -13,6 +14,7 @@ from .effect_ids import identify_effect
 from .effects import run_effect
 from .outcomes import REFUSALS, excuse
 from .questions import identify_question, run_question
+from .session import Session
 from .spec import Spec
 from .streams import cut_abandoned
 from .tools import run_tool
@@ -51,12 +53,9 @@ async def _run(
         elif spec.type == entries.QUESTION:
             await identify_question(session, call, driver)
         session.ledger.met.add(call.effect_key)
-        session.begin(call)
-        try:
+        with Finally(partial(_end, session, call)):
+            session.begin(call)
             outcome = await _RUNNERS.get(spec.type, run_tool)(session, call, driver)
-        finally:
-            if not call.is_streaming:
-                session.end(call)
         if call.effects and (spec.is_agent_call or session.is_task):
             await driver.store(lambda: check_settled(session, call, outcome.error))
     except BaseException as error:
@@ -74,3 +73,8 @@ async def _run(
         for outer in call.ancestors():
             outer.inner_refusals.append(outcome.error)
     return outcome
+
+
+def _end(session: Session, call: Call) -> None:
+    if not call.is_streaming:
+        session.end(call)

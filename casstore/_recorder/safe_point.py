@@ -19,18 +19,20 @@ class Activity:
 
     def __init__(self) -> None:
         self.started = 0  # calls and maps, ever
-        self.running = 0
+        self.running: set[object] = set()
         # A task that has a result may not have put it into the state yet.
         self._deliveries: weakref.WeakKeyDictionary[asyncio.Task[object], _Delivery] = (
             weakref.WeakKeyDictionary()
         )
 
-    def begin(self) -> None:
+    def begin(self, work: object) -> None:
         self.started += 1
-        self.running += 1
+        self.running.add(work)
 
-    def end(self) -> None:
-        self.running -= 1
+    def end(self, work: object) -> None:
+        if work not in self.running:
+            return
+        self.running.remove(work)
         if task := current_task():
             _vouch()
             delivery = self._deliveries[task] = _Delivery()

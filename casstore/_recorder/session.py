@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._call_drafts import call_draft
@@ -14,6 +15,7 @@ from .._errors import Error, InvalidInput, RunLocked
 from .._format import heads, positions
 from .._format.header import FOLDERS
 from .._format.heads import Head
+from .._interrupts import Finally
 from .._log.head_updates import check_contract, check_kind, check_latest_kept
 from .._log.notes import Note, unapplied_ranges
 from .._log.operations import Draft, Expect, Receipt, Write, Written, now
@@ -63,7 +65,9 @@ class Session:
         self.is_open = False
         self.lock = threading.RLock()
         self.head = Head(name)  # as it was when the session began
-        self._release: Callable[[], None] = lambda: None
+        self._release: Callable[[], None] | None = None
+        self._opening = threading.RLock()  # an async caller may give up while a thread opens it
+        self._is_released = False
         self._last = 0  # the position of the last record
         self._activity = Activity()
         self._latest_is_ahead = False  # it may reflect calls that are still to be replayed
@@ -79,14 +83,24 @@ class Session:
         self.strict: StrictReplay | None = None
 
     def open(self) -> None:
-        if not self.replay_only:
-            self._release = self.engine.log.hold(self.key, self.name)
-        try:
+        """If this fails, the caller must `release`."""
+        with self._opening:
+            if self._is_released:
+                return
+            if not self.replay_only:
+                self._release = self.engine.log.hold(self.key, self.name)
             self._begin_attempt()
-        except BaseException:
-            self._release()
-            raise
-        self._last, self.is_open = 0 if self.strict else self.head.last, True
+            self._last, self.is_open = 0 if self.strict else self.head.last, True
+
+    def release(self) -> None:
+        """Let go of the run, and write nothing. This is safe to repeat."""
+        if self.pid != os.getpid():
+            return
+        with self._opening:
+            self.is_open, self._is_released = False, True
+            if self._release:
+                self._release()
+                self._release = None
 
     def _begin_attempt(self) -> None:
         view, mode = self.engine.log.view(self.key), self.mode
@@ -124,9 +138,11 @@ class Session:
     def close(self, error: BaseException | None) -> None:
         with self.lock:
             was_open, self.is_open = self.is_open, False
-        if self.replay_only or self.pid != os.getpid() or not was_open:
+        if self.replay_only or self.pid != os.getpid():
             return
         try:
+            if not was_open:
+                return
             self.engine.run_threads.wait(self.key)  # for the steps of cancelled tasks
             if error is None or (status := status_after(error)) == heads.FINISHED:
                 self._finish(error)
@@ -135,7 +151,7 @@ class Session:
                     self._stop(error, status)
         finally:
             self.failures.forget_errors()
-            self._release()
+            self.release()
 
     def _finish(self, clean_exit: BaseException | None) -> None:
         with self.lock:
@@ -233,30 +249,32 @@ class Session:
 
     # Calls
 
-    @contextmanager
-    def busy(self) -> Iterator[None]:
+    def busy(self) -> Finally[None]:
+        work = object()
+        return Finally(partial(self._end_work, work), begin=partial(self._begin_work, work))
+
+    def _begin_work(self, work: object) -> None:
         with self.lock:
-            self._activity.begin()
-        try:
-            yield
-        finally:
-            with self.lock:
-                self._activity.end()
+            self._activity.begin(work)
+
+    def _end_work(self, work: object) -> None:
+        with self.lock:
+            self._activity.end(work)
 
     @contextmanager
     def mapping(self, caller: Call | None) -> Iterator[None]:
-        within = caller.ticket if caller else None
+        within, work = caller.ticket if caller else None, object()
         with self.busy():
-            with self.lock:
-                self.failures.enter(within, "map")
             try:
+                with self.lock:
+                    self.failures.begin_map(within, work)
                 yield
             except BaseException:
                 self._map_has_failed = True
                 raise
             finally:
                 with self.lock:
-                    self.failures.leave(within, "map")
+                    self.failures.leave(within, work)
 
     async def prepare(self, call: Call, driver: Driver) -> None:
         """A recording has been ready since it was opened."""
@@ -280,7 +298,7 @@ class Session:
                 call.ticket = self._new_ticket(call)
             self.pending.begin(call)
             self._in_flight.add(call)
-            self._activity.begin()
+            self._activity.begin(call)
 
     def _new_ticket(self, call: Call) -> int:
         return self.head.attempt << TICKET_BITS | call.number
@@ -290,11 +308,12 @@ class Session:
         return lambda: None
 
     def end(self, call: Call) -> None:
+        """This is safe to repeat, and after any part of `begin`."""
         with self.lock:
-            self._in_flight.remove(call)
-            self.pending.end(call)
+            if self._in_flight.remove(call):
+                self.pending.end(call)
             self.failures.end(call)
-            self._activity.end()
+            self._activity.end(call)
 
     def abandon(self, call: Call) -> None:
         """It does not count as an occurrence, so its next try takes its place."""
@@ -304,7 +323,7 @@ class Session:
     def is_alone(self, call: Call) -> bool:
         """Whether nothing but the calls around it is under way."""
         with self.lock:
-            return self._activity.running <= len(call.ancestors()) + 1
+            return len(self._activity.running) <= len(call.ancestors()) + 1
 
     def stranded_by(self, restartable: Call) -> list[Effect]:
         """Earlier attempts' open effects that it may repeat: all that no other call will reach."""
