@@ -12,7 +12,7 @@ import pytest
 
 import casstore
 from casstore.backends import Change, Conflict
-from casstore.backends._postgres import PostgresBackend, transaction
+from casstore.backends._postgres import PostgresBackend, address
 from tests.support.postgres_proxy import Proxy
 
 
@@ -108,13 +108,16 @@ def test_a_forked_child_neither_releases_nor_commits_for_its_parent(holder, riva
     assert holder.heads(b"", b"", 1) == [(b"a", b"1")]
 
 
-def test_a_writer_that_stalls_under_exclusive_is_thrown_out(holder, rival, monkeypatch):
-    monkeypatch.setattr(transaction, "_LEAST_IDLE_SECONDS", 0)
-    with holder.exclusive(b"a"):
+def test_a_writer_that_stalls_under_exclusive_is_thrown_out(
+    postgres_server, schema, rival, monkeypatch
+):
+    monkeypatch.setattr(address, "_LEAST_IDLE_SECONDS", 0)
+    holder = PostgresBackend(postgres_server.url(schema, lease=0.4))
+    with closing(holder), holder.exclusive(b"a"):
         rival.commit([Change(b"a", None, b"rival")], {})  # waits for the server to step in
         with pytest.raises(Conflict):
             holder.commit([Change(b"a", None, b"stalled")], {})
-    assert holder.heads(b"", b"", 1) == [(b"a", b"rival")]
+    assert rival.heads(b"", b"", 1) == [(b"a", b"rival")]
 
 
 PAUSED_RECORDER = """

@@ -9,7 +9,7 @@ import pytest
 
 import casstore
 from casstore.backends import Change, Conflict
-from casstore.backends._postgres import PostgresBackend, pool, session
+from casstore.backends._postgres import PostgresBackend, session
 from tests.support import postgres
 from tests.support.postgres_proxy import Proxy
 
@@ -167,7 +167,6 @@ def test_a_clone_that_was_overtaken_says_so_and_goes_on(postgres_server):
 
 
 def test_waiting_for_a_free_connection_is_no_failure(postgres_server, monkeypatch):
-    monkeypatch.setattr(pool, "_WAIT_SECONDS", 0.01)
     monkeypatch.setattr(session, "_MAX_CONNECTIONS", 1)
     url = postgres_server.new_url(retry=0)
     with closing(PostgresBackend(url)) as backend, ThreadPoolExecutor(1) as executor:

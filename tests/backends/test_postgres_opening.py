@@ -110,12 +110,13 @@ def test_a_read_only_server_is_read_and_its_connections_are_not_kept(postgres_se
         with casstore.open(url) as store:
             store.run("r").save({"n": 1})
         admin.execute(f"ALTER ROLE {role} SET default_transaction_read_only = on")
-        with casstore.open(url) as store:
+        with casstore.open(url.replace("?", "?retry=600&")) as store:
             assert store.run("r").restore() == {"n": 1}
             assert store.verify().ok and store.stats().steps == 1
-            admin.execute(f"ALTER ROLE {role} RESET default_transaction_read_only")
             with pytest.raises(casstore.StorageError, match="read-only"):
                 store.run("r").save({"n": 2})
+            assert store.run("r").restore() == {"n": 1}
+            admin.execute(f"ALTER ROLE {role} RESET default_transaction_read_only")
             assert store.run("r").save({"n": 2}).step == 1
 
 
@@ -141,6 +142,7 @@ def test_newer_tables_are_refused(postgres_server):
         "lease=soon",
         "retry=-1",
         "retry=inf",
+        "timeout=0",
         "shcema=a",
     ],
 )
@@ -196,15 +198,14 @@ def test_a_failure_to_connect_gives_its_reason(postgres_server, caplog, right, w
 
 
 def test_an_outage_shows_no_password(postgres_server, caplog):
-    for logger in ("psycopg", "psycopg.pool"):
-        caplog.set_level(logging.DEBUG, logger)
+    caplog.set_level(logging.DEBUG, "psycopg")
     with Proxy(postgres_server) as proxy:
         with casstore.open(proxy.url(postgres_server.new_url(retry=0.2))) as store:
             proxy.is_cut = True
             with pytest.raises(casstore.StorageError) as caught:
                 store.run("r").save({})
         assert_private(caught.value, PASSWORD)
-    assert "discarding closed connection" in caplog.text
+    assert "connection failed" in caplog.text
     assert PASSWORD not in caplog.text
 
 

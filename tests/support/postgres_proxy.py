@@ -15,12 +15,13 @@ class Proxy:
         self.is_cut = False  # while set, every connection is dropped when it is next used
         self._server = server
         self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
         self._sockets = [self._listener]
         self._faults = []
         threading.Thread(target=self._accept, daemon=True).start()
 
     def url(self, direct_url: str) -> str:
-        place = f"{ROLE}:{PASSWORD}@127.0.0.1:{self._listener.getsockname()[1]}"
+        place = f"{ROLE}:{PASSWORD}@127.0.0.1:{self.port}"
         return urlsplit(direct_url)._replace(netloc=place).geturl()
 
     def lose_reply(self, marker: bytes, then=lambda: None) -> threading.Event:

@@ -7,11 +7,15 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 import psycopg
+from psycopg import pq
+from psycopg.abc import ConnDict
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from ..._errors import InvalidInput
 
-_OWN_DEFAULTS = {"schema": "casstore", "lease": "30", "retry": "30"}
+_OWN_DEFAULTS = {"schema": "casstore", "lease": "30", "retry": "30", "timeout": ""}
+_LEAST_IDLE_SECONDS = 10  # a healthy client computes between statements
+_TIMEOUT_MARGIN_SECONDS = 15  # so that the server ends a stalled transaction before others give up
 _MAX_SECONDS = 86_400  # receipts outlive this
 _SCHEMA_NAME = re.compile(r"(?!pg_)[A-Za-z0-9_-]{1,63}")  # these need no escaping anywhere in SQL
 
@@ -32,6 +36,8 @@ class Address:
     schema: str
     lease_seconds: float
     retry_seconds: float
+    idle_seconds: float  # after which the server ends the transaction of a silent client
+    timeout_seconds: float
 
 
 def parse_url(url: str) -> Address:
@@ -54,27 +60,45 @@ def parse_url(url: str) -> Address:
         raise InvalidInput(
             "a schema's name has 1 to 63 ASCII letters, digits, _ or -, and does not start with pg_"
         )
+    lease = _seconds("lease", own["lease"], 0.1)
+    idle = max(lease, _LEAST_IDLE_SECONDS)
     return Address(
         _conninfo(f"postgresql://{server}?{'&'.join(others)}"),
         own["schema"],
-        _seconds("lease", own["lease"], 0.1),
+        lease,
         _seconds("retry", own["retry"], 0),
+        idle,
+        _seconds("timeout", own["timeout"], 1)
+        if own["timeout"]
+        else idle + _TIMEOUT_MARGIN_SECONDS,
     )
 
 
 def _conninfo(url: str) -> str:
     with suppress(psycopg.Error, UnicodeError):  # these quote the URL, so they are not chained
-        settings = {**_LIBPQ_DEFAULTS, **conninfo_to_dict(url)}
+        settings = conninfo_to_dict(url)
         for host in str(settings.get("host", "")).split(","):
             if not host.startswith(("/", "@")):  # these are sockets
                 host.encode("idna")  # as the resolver will, whose error psycopg lets through
         # Where the host was left out, libpq takes the password for the port, and prints it.
         if "\0" not in url and re.fullmatch(r"[0-9,]*", str(settings.get("port", ""))):
-            return make_conninfo("", **settings)
+            return make_conninfo("", **(_defaults(settings.get("service")) | settings))
     raise InvalidInput(
         "the PostgreSQL URL is malformed or has an unknown parameter; percent-encode any special"
         " characters in its password"
     )
+
+
+def _defaults(service: str | int | None) -> ConnDict:
+    """Ours, but for those that a PG* variable or a service file sets."""
+    # libpq reads both as it starts a connection, and a mode that does not exist stops it there.
+    unstarted = pq.PGconn.connect_start(make_conninfo(service=service, sslmode="none").encode())
+    found = {option.keyword.decode(): option.val for option in unstarted.info}
+    unstarted.finish()
+    return {
+        name: theirs.decode() if (theirs := found.get(name)) else ours
+        for name, ours in _LIBPQ_DEFAULTS.items()
+    }
 
 
 def _seconds(name: str, text: str, least: float) -> float:

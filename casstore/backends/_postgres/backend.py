@@ -78,5 +78,5 @@ class PostgresBackend:
 
     def close(self) -> None:
         self._is_closed = True
-        if session := self._sessions.pop(os.getpid(), None):
+        if session := self._sessions.get(os.getpid()):
             session.close()

@@ -16,6 +16,21 @@ CREATE SCHEMA {schema}
 -- name: begin
 BEGIN ISOLATION LEVEL READ COMMITTED
 
+-- name: end
+COMMIT
+
+-- name: rollback
+ROLLBACK
+
+-- name: savepoint
+SAVEPOINT batches
+
+-- name: keep_savepoint
+RELEASE SAVEPOINT batches
+
+-- name: undo_savepoint
+ROLLBACK TO SAVEPOINT batches
+
 -- name: limit_idling
 SELECT set_config('idle_in_transaction_session_timeout', $1::bigint::text, true)
 
@@ -69,6 +84,18 @@ DELETE FROM {schema}.cas_leases WHERE run = ANY ($1::uuid[]) AND holder = ANY ($
 
 -- name: held
 SELECT FROM {schema}.cas_leases WHERE run = $1 AND expires > clock_timestamp()
+
+-- name: long_holder
+-- Of the old transactions that hold one of the store's locks and wait for none, the quietest, and
+-- whether it has begun or ended a statement lately. Another role's times are hidden.
+SELECT pid, coalesce(state_change > now() - $1::interval, false) FROM pg_catalog.pg_stat_activity
+WHERE datname = current_database() AND coalesce(xact_start < now() - $1::interval, true)
+    AND pid IN (
+        SELECT pid FROM pg_catalog.pg_locks
+        WHERE locktype = 'advisory' AND granted AND classid = {schema}.cas_lock_space()::oid
+    )
+    AND cardinality(pg_blocking_pids(pid)) = 0
+ORDER BY state_change NULLS FIRST LIMIT 1
 
 -- name: named_chunks
 SELECT serial, chunks FROM {schema}.cas_rows

@@ -1,30 +1,31 @@
 """Creates a store's tables, or checks that they are of a version that this release knows."""
 
-from contextlib import closing
 from zlib import crc32
 
 from ..._errors import NotFound, StorageError
+from ..._interrupts import Finally
 from .address import Address
+from .connection import Connection
 from .failures import retrying
-from .pool import connect
-from .statements import Connection, Statements
+from .statements import Statements
 
 VERSION = 1
 _FIRST_CONTACT_SECONDS = 5  # a server that was never reached is most often a mistake in the URL
 _CREATION_LOCKS = int.from_bytes(b"cass") << 32
-_IDLE_MILLISECONDS = 30_000
 
 
 def prepare(address: Address, statements: Statements, *, create: bool) -> None:
     def attempt() -> int | None:
-        patience = min(address.retry_seconds, _FIRST_CONTACT_SECONDS)
-        with closing(retrying(patience, lambda: connect(address))) as connection:
-            [(_, has_tables)] = statements.run(connection, "inspect", address.schema)
+        connection = Connection(address, statements)
+        with Finally(connection.close):
+            seconds = min(address.retry_seconds, _FIRST_CONTACT_SECONDS)
+            retrying(seconds, connection.open, is_first_contact=True)
+            [(_, has_tables)] = connection.run("inspect", address.schema)
             if not has_tables:
                 if not create:
                     raise NotFound(f"there is no store in schema {address.schema!r}")
-                _create(connection, statements, address.schema)
-            version: int | None = statements.run(connection, "version")[0][0]
+                _create(connection, address)
+            version: int | None = connection.run("version")[0][0]
             return version
 
     version = retrying(address.retry_seconds, attempt)
@@ -35,14 +36,14 @@ def prepare(address: Address, statements: Statements, *, create: bool) -> None:
         )
 
 
-def _create(connection: Connection, statements: Statements, schema: str) -> None:
-    statements.run(connection, "begin")
-    statements.run(connection, "limit_idling", _IDLE_MILLISECONDS)
-    statements.run(connection, "lock_creation", _CREATION_LOCKS + crc32(schema.encode()))
-    [(has_schema, has_tables)] = statements.run(connection, "inspect", schema)
+def _create(connection: Connection, address: Address) -> None:
+    connection.run("begin")
+    connection.run("limit_idling", round(address.idle_seconds * 1000))
+    connection.run("lock_creation", _CREATION_LOCKS + crc32(address.schema.encode()))
+    [(has_schema, has_tables)] = connection.run("inspect", address.schema)
     if not has_schema:  # IF NOT EXISTS would need the right to create one even when it does
-        statements.run(connection, "create_schema")
+        connection.run("create_schema")
     if not has_tables:
         for name in ("tables.sql", "routines.sql"):
-            connection.execute(statements.script(name).encode())
-    connection.commit()
+            connection.run_script(name)
+    connection.run("end")

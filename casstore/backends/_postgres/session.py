@@ -2,12 +2,12 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from functools import partial
 from itertools import islice
 from uuid import uuid4
 
-from ..._errors import StorageError
+from ..._interrupts import Finally
 from .._protocol import Change, Conflict
 from .address import Address
 from .batches import batches
@@ -37,55 +37,47 @@ class Session:
         if self._pinned.transaction:
             self._pinned.transaction.commit(changes, chunks)
         elif len(first := list(islice(batches(changes, chunks), 2))) == 1:
-            with self._receipt() as receipt:
-                [(applied,)] = self.pool.query("commit", *receipt, *first[0])
+            receipt = self._next_receipt()
+            [(applied,)] = self.pool.query("commit", *receipt, *first[0])
+            self._spare_receipts.append(receipt)
             if not applied:
                 raise Conflict(REFUSED)
         else:
             first.clear()
-            with self._transaction() as transaction:
+            transaction = Transaction(self.pool, self._next_receipt())
+            with Finally(partial(self._finish, transaction)):
                 transaction.commit(changes, chunks)
 
-    @contextmanager
-    def exclusive(self, key: bytes) -> Iterator[None]:
-        if self._pinned.transaction:
-            self._pinned.transaction.exclude(key)
-            yield
-            return
-        with self._transaction() as transaction:
-            transaction.exclude(key)
-            self._pinned.transaction = transaction
-            try:
-                yield
-            finally:
-                self._pinned.transaction = None
+    def exclusive(self, key: bytes) -> Finally[None]:
+        if outer := self._pinned.transaction:
+            return Finally(lambda: None, begin=partial(outer.exclude, key))
+        transaction = Transaction(self.pool, self._next_receipt())
+        pin = partial(self._pin, transaction, key)
+        return Finally(partial(self._finish, transaction), begin=pin)
 
     def close(self) -> None:
-        self.leases.close()
-        self.pool.close()
+        try:
+            self.leases.close()
+        finally:
+            self.pool.close()
 
-    @contextmanager
-    def _transaction(self) -> Iterator[Transaction]:
-        with self._receipt() as receipt:
-            transaction = Transaction(self.pool, receipt)
-            try:
-                yield transaction
-            finally:
-                transaction.finish()  # a commit that returned stands, whatever was raised later
+    def _pin(self, transaction: Transaction, key: bytes) -> None:
+        transaction.exclude(key)
+        self._pinned.transaction = transaction
 
-    @contextmanager
-    def _receipt(self) -> Iterator[Receipt]:
+    def _finish(self, transaction: Transaction) -> None:
+        """A commit that returned stands, whatever was raised later."""
+        if self._pinned.transaction is transaction:
+            self._pinned.transaction = None
+        if transaction.finish():
+            self._spare_receipts.append(transaction.receipt)
+
+    def _next_receipt(self) -> Receipt:
+        """One whose commit fails is not used again, which parts from a clone that is ahead."""
         try:
             writer, last = self._spare_receipts.pop()
         except IndexError:
             writer, last = uuid4(), 0
         # Clones of a process, as from a machine's snapshot, share a writer. Had they counted
         # alike, one's commit would pass for a copy of the other's, and never be applied.
-        number = max(last + 1, time.time_ns())
-        try:
-            yield Receipt(writer, number)
-        except StorageError:
-            writer = uuid4()  # parts from a clone that is ahead
-            raise
-        finally:
-            self._spare_receipts.append(Receipt(writer, number))
+        return Receipt(writer, max(last + 1, time.time_ns()))

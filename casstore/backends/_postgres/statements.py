@@ -1,4 +1,4 @@
-"""Loads the SQL files, and runs their statements by name."""
+"""Loads the SQL files, and gives their statements by name."""
 
 import re
 import struct
@@ -11,7 +11,8 @@ import psycopg
 from psycopg.adapt import AdaptersMap, Dumper
 from psycopg.pq import Format
 
-Connection = psycopg.Connection[tuple[Any, ...]]
+from .failures import unusable
+
 Result = list[tuple[Any, ...]]
 
 _ARRAY_HEADER = struct.Struct(">iiIii")  # dimensions, flags, item type, length, first index
@@ -31,18 +32,16 @@ class Statements:
     def script(self, name: str) -> str:
         return _source(name).replace("{schema}", self._quoted)
 
-    def run(self, connection: Connection, name: str, *arguments: object) -> Result:
-        try:
-            cursor = connection.execute(self._texts[name], arguments, binary=True)
-        except psycopg.errors.ReadOnlySqlTransaction:
-            connection.close()  # after a failover, a new one may reach the primary
-            raise
-        return [] if cursor.rownumber is None else cursor.fetchall()
+    def text(self, name: str) -> bytes:
+        return self._texts[name]
 
 
 @cache
 def _source(name: str) -> str:
-    return files(__package__).joinpath(name).read_text("utf-8")
+    try:
+        return files(__package__).joinpath(name).read_text("utf-8")
+    except OSError as error:
+        raise unusable(str(error)) from error
 
 
 # psycopg finds a list's type from its items, which is slow, and fails when there are none.

@@ -5,8 +5,10 @@ Each batch spares what was committed since the mark, and moves the mark up to it
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from ..._format.chunks import ID_BYTES
+from .patience import Patience
 from .pool import Pool
 from .statements import blobs
 
@@ -23,6 +25,7 @@ def split_ids(joined: bytes) -> tuple[bytes, ...]:
 
 class Sweep:
     def __init__(self, pool: Pool) -> None:
+        self._pool = pool
         self._query = pool.query
         self._live: set[bytes] = set()
         self._marked = 0  # the chunks of rows up to this serial are in `_live`
@@ -60,11 +63,15 @@ class Sweep:
     def _erase(self, ids: list[bytes], keys: Sequence[bytes] = ()) -> int:
         unnamed = blobs(address for address in ids if address not in self._live)
         wait_ms = _FIRST_WAIT_MS
+        patience = Patience(
+            self._pool.address.timeout_seconds, partial(self._pool.diagnose, "erase")
+        )
         while True:
             [(newest, erased)] = self._query("erase", blobs(keys), unnamed, self._marked, wait_ms)
             if newest is not None:
                 self._mark(newest)
                 return int(erased)
+            patience.tick()
             time.sleep(wait_ms / 1000)
             wait_ms = min(2 * wait_ms, _LONGEST_WAIT_MS)
 

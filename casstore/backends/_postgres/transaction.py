@@ -8,17 +8,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 from uuid import UUID
 
-from psycopg.pq import TransactionStatus
-
 from .._protocol import Change, Conflict
 from .batches import batches, gate_of
-from .pool import Pool
-from .statements import Connection, Result
+from .connection import Connection
+from .pool import Loan, Pool
+from .statements import Result
 
 T = TypeVar("T")
 
 REFUSED = "a run changed, or a chunk was swept, during the commit"
-_LEAST_IDLE_SECONDS = 10  # a healthy client computes between statements
 
 
 class Receipt(NamedTuple):
@@ -33,70 +31,72 @@ class Transaction:
 
     def __init__(self, pool: Pool, receipt: Receipt) -> None:
         self._pool = pool
-        self._run = pool.statements.run
-        self._receipt = receipt
-        self._connection: Connection | None = None
+        self.receipt = receipt
+        self._loan = Loan()
+        self._is_intact = False  # it has begun, and no work has been cut short since
+        self._has_finished = False
         self._gates: list[int] = []
         self._commits: list[tuple[Iterable[Change], Mapping[bytes, bytes]]] = []
 
     def query(self, name: str, *arguments: object) -> Result:
-        return self._retrying(lambda connection: self._run(connection, name, *arguments))
+        return self._retrying(lambda connection: connection.run(name, *arguments))
 
     def exclude(self, key: bytes) -> None:
         self.query("exclude", gate_of(key))
         self._gates.append(gate_of(key))
 
     def commit(self, changes: Iterable[Change], chunks: Mapping[bytes, bytes]) -> None:
-        self._retrying(lambda connection: self._apply(connection, changes, chunks))
+        if not self._retrying(lambda connection: _apply(connection, changes, chunks)):
+            raise Conflict(REFUSED)
         self._commits.append((changes, chunks))
 
-    def finish(self) -> None:
-        if self._pool.is_inherited:
-            return
+    def finish(self) -> bool:
+        """Whether this call committed anything. A later call only lets go of the connection."""
+        commits = bool(self._commits) and not (self._has_finished or self._pool.is_inherited)
+        self._has_finished = True
         try:
-            if self._commits:
-                self._retrying(Connection.commit)
+            if commits:
+                self.query("end")
         finally:
-            self._let_go()
+            self._pool.give_back(self._loan)
+        return commits
 
     def _retrying(self, work: Callable[[Connection], T]) -> T:
         def attempt() -> T:
             try:
-                return work(self._connection or self._begin())
-            finally:
-                connection = self._connection
-                if connection and connection.info.transaction_status != TransactionStatus.INTRANS:
-                    self._let_go()
+                connection = self._loan.connection if self._is_intact else None
+                self._is_intact = False
+                result = work(connection or self._begin())
+                self._is_intact = True
+                return result
+            except BaseException:
+                self._pool.give_back(self._loan)
+                raise
 
         return self._pool.retrying(attempt)
 
     def _begin(self) -> Connection:
-        connection = self._connection = self._pool.take()
-        try:
-            self._run(connection, "begin")
-            # The server ends the transaction of a client that was paused or cut off.
-            idle = max(self._pool.address.lease_seconds, _LEAST_IDLE_SECONDS)
-            self._run(connection, "limit_idling", round(idle * 1000))
-            [(was_applied,)] = self._run(connection, "claim", *self._receipt)
-            if not was_applied:  # else only the reply to COMMIT was lost
-                for gate in self._gates:
-                    self._run(connection, "exclude", gate)
-                for changes, chunks in self._commits:
-                    self._apply(connection, changes, chunks)
-        except BaseException:
-            self._let_go()
-            raise
+        self._pool.give_back(self._loan)
+        connection = self._pool.take(self._loan)
+        connection.run("begin")
+        # The server ends the transaction of a client that was paused or cut off.
+        connection.run("limit_idling", round(self._pool.address.idle_seconds * 1000))
+        [(was_applied,)] = connection.run("claim", *self.receipt)
+        if not was_applied:  # else only the reply to COMMIT was lost
+            for gate in self._gates:
+                connection.run("exclude", gate)
+            if not all(_apply(connection, *commit) for commit in self._commits):
+                raise Conflict(REFUSED)
         return connection
 
-    def _apply(
-        self, connection: Connection, changes: Iterable[Change], chunks: Mapping[bytes, bytes]
-    ) -> None:
-        with connection.transaction():  # a savepoint, which takes back the earlier batches
-            for arguments in batches(changes, chunks):
-                if not self._run(connection, "apply", *arguments)[0][0]:
-                    raise Conflict(REFUSED)
 
-    def _let_go(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection:
-            self._pool.give_back(connection)
+def _apply(
+    connection: Connection, changes: Iterable[Change], chunks: Mapping[bytes, bytes]
+) -> bool:
+    """All of the batches, or none."""
+    connection.run("savepoint")
+    is_applied = all(connection.run("apply", *batch)[0][0] for batch in batches(changes, chunks))
+    if not is_applied:
+        connection.run("undo_savepoint")
+    connection.run("keep_savepoint")
+    return is_applied
