@@ -1,10 +1,14 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from bench import __main__ as snapshots
-from bench import agent_framework, concurrency, folders, sdks, secrets, workloads
+from bench import agent_framework, concurrency, folders, fuzz, sdks, secrets, workloads
+from bench.growth import __main__ as growth
+from tests.support.fresh import ROOT
 
 
 @pytest.mark.parametrize(
@@ -15,6 +19,7 @@ from bench import agent_framework, concurrency, folders, sdks, secrets, workload
         ("concurrency", concurrency.main, ["--parts", "writers"]),
         ("sdks", sdks.main, []),
         ("agent_framework", agent_framework.main, []),
+        ("fuzz", fuzz.main, []),
     ],
 )
 def test_a_benchmark_runs_on_generated_data_and_says_so(name, main, options, tmp_path):
@@ -37,3 +42,24 @@ def test_the_window_holds_the_first_message_and_the_latest_hundred():
     [(_, messages)] = workloads.transcripts(None, "coding")
     *_, (_, state) = workloads.window(None).steps()
     assert state["messages"] == messages[:1] + messages[-100:]
+
+
+def test_the_growth_benchmark_times_every_operation(tmp_path):
+    growth.main(["--steps", "200", "--samples", "1", "--no-postgres", "--out", str(tmp_path)])
+    results = json.loads((tmp_path / "growth.json").read_text())["results"]
+    cases = growth.CASES.values()
+    assert len(results) == sum(len(case.single) + len(case.whole) for case in cases)
+    assert all(result["few_s"] > 0 < result["many_s"] for result in results)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["bit_flips --flips 2 --truncations 1", "cli_damage --trials 1", "soak --kills 2"],
+)
+def test_a_soak_runs_and_finds_nothing(command):
+    """Each in a process of its own, since it forks and then exits."""
+    module, *options = command.split()
+    arguments = [sys.executable, "-m", f"bench.{module}", *options]
+    done = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout

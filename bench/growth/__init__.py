@@ -1,0 +1,1 @@
+"""How the time of one operation grows with the number of runs, calls or effects."""
