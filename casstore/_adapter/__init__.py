@@ -37,7 +37,8 @@ from .._values.kinds import is_plain_class
 from .._values.models import model_class
 from .._values.naming import Refusal, class_name, find_class, name_of
 from .._values.tree import Encoded, Tagged, Unpacker, Unseal, expect, path_text
-from .calls import AgentCall, agent_run_id, applied_effect, arecord_call, effect_names, record_call
+from .agent_runs import AgentRunName
+from .calls import AgentCall, applied_effect, arecord_call, effect_names, record_call
 from .head_scan import passing_over_damage
 from .memories import Memories, MemoryWrite, StoredMemory
 from .runs import Deleted, Runs, Terms
@@ -50,6 +51,7 @@ __all__ = [
     "PACKED_TAGS",
     "TOOL",
     "AgentCall",
+    "AgentRunName",
     "Builders",
     "Deleted",
     "Draft",
@@ -88,7 +90,6 @@ __all__ = [
     "Values",
     "View",
     "agent_framework_paths",
-    "agent_run_id",
     "applied_effect",
     "arecord_call",
     "attributes_of",

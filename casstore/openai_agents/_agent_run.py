@@ -1,28 +1,34 @@
 """What the calls of one `Runner.run` inside a recording share."""
 
 import asyncio
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict
 
 from agents import Agent
 
-from .. import InvalidInput
-from .._adapter import Scope, agent_run_id, scope_for
+from .. import Error, InvalidInput
+from .._adapter import AgentRunName, Scope, fingerprint, scope_for
 
 
 class Progress(TypedDict):
     """It is JSON, since a `RunState` takes it to whichever process continues the run."""
 
     id: str  # empty until it is first needed
+    task: str  # by which a retry from the prompt finds the run, if it fails after a pause
     pauses: int
     applied: dict[str, int]  # calls, by the effect's name
+    # The numbers of effects whose agent then failed as a tool, by their digests. The calling model
+    # hears only of the failure, so a like call is its retry.
+    unreported: dict[str, list[int]]
     writes: dict[str, int]  # by the session's id
 
 
 def new_progress() -> Progress:
-    return Progress(id="", pauses=0, applied={}, writes={})
+    return Progress(id="", task="", pauses=0, applied={}, unreported={}, writes={})
 
 
 class Turns:
@@ -49,20 +55,47 @@ class Turns:
 class AgentRun:
     scope: Scope
     agent: Agent[Any]  # the one that it starts with
-    asked: object
+    name: AgentRunName
     progress: Progress
-    caller: "AgentRun | None" = None  # uses the agent as a tool, and shares its progress
+    is_nested: bool = False  # another agent uses it as a tool, and shares its name and counts
+    effects: list[tuple[str, int]] = field(default_factory=list)  # by digest and number
+    tool_calls: Counter[bytes] = field(default_factory=Counter)  # by their digests
     has_checked_effects: bool = False
     turns: Turns = field(default_factory=Turns)
-    _naming: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _naming: asyncio.Task[None] | None = None  # the loop holds a task only weakly
 
     async def id(self) -> str:
-        if self.caller:
-            return await self.caller.id()
-        async with self._naming:
-            if not self.progress["id"]:
-                self.progress["id"] = await agent_run_id(self.scope, self.agent.name, self.asked)
+        self.progress["id"] = await self.name.id()
+        self.progress["task"] = self.name.task
         return self.progress["id"]
+
+    def start_naming(self) -> None:
+        """For a caller that cannot wait. The run's first call meets any error again."""
+
+        async def name() -> None:
+            with suppress(Error):
+                await self.id()
+
+        self._naming = asyncio.get_running_loop().create_task(name())
+
+    def fail(self) -> None:
+        if not self.is_nested:
+            self.name.fail()
+
+    def nested(self, agent: Agent[Any]) -> "AgentRun":
+        return replace(self, agent=agent, is_nested=True, has_checked_effects=False, turns=Turns())
+
+    @contextmanager
+    def noting_unreported(self) -> Iterator[None]:
+        """Around an agent that is used as a tool. It has the turn, so new effects are its own."""
+        start = len(self.effects)
+        try:
+            yield
+        except BaseException:
+            for digest, number in self.effects[start:]:
+                self.progress["unreported"].setdefault(digest, []).append(number)
+            del self.effects[start:]
+            raise
 
     async def part(self) -> str:
         """Names the stretch since the last pause, whose calls must not replay earlier ones."""
@@ -70,6 +103,22 @@ class AgentRun:
 
 
 current_run: ContextVar[AgentRun | None] = ContextVar("casstore_agent_run", default=None)
+
+
+@dataclass
+class ToolBody:
+    """Names the runs that a tool starts after its call, so that a retry finds their effects."""
+
+    id: str
+    scope: Scope | None
+    _runs: Counter[bytes] = field(default_factory=Counter)
+
+    def next_id(self, agent: str, asked: object) -> str:
+        self._runs[task := fingerprint([agent, asked])] += 1
+        return fingerprint([self.id, task, self._runs[task]]).hex()[:16]
+
+
+current_tool: ContextVar[ToolBody | None] = ContextVar("casstore_tool_body", default=None)
 
 
 def run_for(name: str) -> AgentRun | None:

@@ -10,7 +10,7 @@ from typing import Any, cast
 from agents import FunctionTool, Model, ModelProvider, ModelResponse, ModelSettings, Tool
 from openai import APIConnectionError, InternalServerError, RateLimitError
 
-from .._adapter import AgentCall, arecord_call
+from .._adapter import AgentCall, arecord_call, fingerprint
 from ._agent_run import AgentRun, current_run
 
 _PARAMETERS = inspect.signature(Model.get_response)
@@ -100,8 +100,14 @@ class RecordedModel:
 
 def _settings(settings: ModelSettings) -> dict[str, Any]:
     own = {field.name: getattr(settings, field.name) for field in fields(settings)}
-    extra = own.pop("extra_args") or {}
-    return {k: v for k, v in (own | extra).items() if v is not None and k not in _UNLOGGED}
+    own["extra_args"] = _logged(own["extra_args"] or {}) or None
+    # A provider's credentials go by many names in these, so only a digest is stored.
+    digests = {k: fingerprint(own[k]).hex() for k in ("extra_args", "extra_body") if own[k]}
+    return _logged(own | digests)
+
+
+def _logged(settings: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in settings.items() if v is not None and k not in _UNLOGGED}
 
 
 def _definition(tool: Tool) -> list[Any]:

@@ -3,13 +3,14 @@
 Only a runner sees a run's `RunConfig` and `RunState`, and the agent behind `as_tool`.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from agents import Agent, RunResult, RunResultStreaming, RunState
+from agents import Agent, RunContextWrapper, RunResult, RunResultStreaming, RunState
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 from agents.run_internal.model_provider_lifecycle import (
     _close_runner_owned_model_provider,
@@ -17,8 +18,8 @@ from agents.run_internal.model_provider_lifecycle import (
 )
 
 from .. import InvalidInput
-from .._adapter import effect_names, scope_for
-from ._agent_run import AgentRun, current_run, new_progress
+from .._adapter import AgentRunName, effect_names, scope_for
+from ._agent_run import AgentRun, current_run, current_tool, new_progress
 from ._agents import RecordedAgent, check_effects, copy_agents, effects_of
 from ._graph import reachable
 from ._models import RecordedProvider, recorded_model
@@ -51,12 +52,16 @@ class _Runner(AgentRunner):
         self._inner = inner
 
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        if (run := _new_run(starting_agent, input, options.get("session"))) is None:
+        if (run := _new_run(starting_agent, input, options)) is None:
             return await self._inner.run(starting_agent, input, **options)
         options, close = _recorded_options(options)
         try:
+            await run.id()  # first, since runs that are asked the same differ only in their order
             with _inside(run):
                 result = await self._inner.run(run.agent, input, **options)
+        except BaseException:
+            run.fail()
+            raise
         finally:
             await close()
         return _with_progress(result, run)
@@ -69,13 +74,31 @@ class _Runner(AgentRunner):
     def run_streamed(
         self, starting_agent: Agent[Any], input: Any, **options: Any
     ) -> RunResultStreaming:
-        if (run := _new_run(starting_agent, input, options.get("session"))) is None:
+        if (run := _new_run(starting_agent, input, options)) is None:
             return self._inner.run_streamed(starting_agent, input, **options)
         options, close = _recorded_options(options)
+        run.start_naming()
         with _inside(run):
             result = self._inner.run_streamed(run.agent, input, **options)
         result._ensure_model_provider_cleanup_on_completion(close)
+        if result.run_loop_task:
+            result.run_loop_task.add_done_callback(partial(_stream_ended, run, result))
+        vars(result)["cancel"] = partial(_cancel, run, result)
         return _with_progress(result, run)
+
+
+def _stream_ended(run: AgentRun, result: RunResultStreaming, task: asyncio.Task[Any]) -> None:
+    """Too many turns, or a guardrail, may end the task with no error of its own."""
+    result._check_errors()
+    if task.cancelled() or result._stored_exception:
+        run.fail()
+
+
+def _cancel(run: AgentRun, result: RunResultStreaming, mode: Any = "immediate") -> None:
+    """A retry may begin before the cancelled task has ended."""
+    if not result.is_complete:
+        run.fail()
+    type(result).cancel(result, mode)
 
 
 def _is_recorded(agent: Agent[Any], input: object) -> bool:
@@ -86,22 +109,30 @@ def _is_recorded(agent: Agent[Any], input: object) -> bool:
     return is_marked and scope_for(agent.name) is not None
 
 
-def _new_run(agent: Agent[Any], input: Any, session: Any) -> AgentRun | None:
+def _new_run(agent: Agent[Any], input: Any, options: dict[str, Any]) -> AgentRun | None:
     if not (_is_recorded(agent, input) and (scope := scope_for(agent.name))):
         return None
     state = input if isinstance(input, RunState) else None
     outer = current_run.get()
     agent = _recorded_agent(agent, state, outer)
     if outer and outer.scope == scope:
-        return AgentRun(scope, agent, None, outer.progress, caller=outer)
+        return outer.nested(agent)
     progress = new_progress()
-    prompts = _prompts(state._original_input if state else input)
-    asked = [prompts, getattr(session, "session_id", None)]
+    session_id = getattr(options.get("session"), "session_id", None)
+    asked = [_prompts(state._original_input if state else input), session_id]
     if state:
         keep_progress(state, progress := progress_in(state) or progress)
         progress["pauses"] += 1
         asked.append(state._current_turn)  # it counts only if the state has no id yet
-    return AgentRun(scope, agent, asked, progress)
+    context = options.get("context")
+    context = state._context if state and context is None else context
+    context = context.context if isinstance(context, RunContextWrapper) else context
+    name = AgentRunName(scope, agent.name, asked, context, session_id, counts=progress["writes"])
+    if progress["id"]:
+        name.go_on(progress["id"], progress["task"])
+    elif (tool := current_tool.get()) and tool.scope == scope:
+        name.proposed = tool.next_id(agent.name, asked)
+    return AgentRun(scope, agent, name, progress)
 
 
 def _prompts(input: Any) -> Any:
@@ -157,6 +188,6 @@ def _inside(run: AgentRun) -> Iterator[None]:
 
 
 def _with_progress(result: Result, run: AgentRun) -> Result:
-    if run.caller is None:
+    if not run.is_nested:
         vars(result)["to_state"] = partial(state_with_progress, result.to_state, run.progress)
     return result

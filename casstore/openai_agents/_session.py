@@ -54,9 +54,8 @@ class CasstoreSession(SessionABC):
             return
         agent_run, number = None, 0
         if run := _run_in(scope):
-            writes = run.progress["writes"]
+            agent_run, writes = await run.id(), run.progress["writes"]
             number = writes[self.session_id] = writes.get(self.session_id, 0) + 1
-            agent_run = await run.id()
         call = await self._call(scope, "add_items", items=items)
         write = Write(await arecord_call(scope, call, _new_token), agent_run, number)
         if not scope.session.replay_only:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from copy import copy
 from functools import cache, cached_property, partial
 from typing import Any, Self
@@ -18,8 +19,8 @@ from agents import (
 from agents import tool as sdk
 from agents.tool_context import ToolContext
 
-from .._adapter import AgentCall, Scope, arecord_call, check_no_doubt, scope_for
-from ._agent_run import AgentRun, WhileRecording, current_run, run_for
+from .._adapter import AgentCall, Scope, arecord_call, check_no_doubt, fingerprint, scope_for
+from ._agent_run import AgentRun, ToolBody, WhileRecording, current_run, current_tool, run_for
 from ._errors import output_for, raise_if_ours
 
 Invoke = Callable[[], Awaitable[Any]]
@@ -100,13 +101,11 @@ class _Invoker(sdk._FailureHandlingFunctionToolInvoker):
         try:
             # An agent is not logged as one call: it may pause, and its effects must be counted.
             if run is None or self._tool._is_agent_tool:
-                return await invoke()
+                with run.noting_unreported() if run and self._takes_turns else nullcontext():
+                    return await invoke()
             if self._is_effect:
                 return await self._apply(run, ctx, input, invoke)
-            arguments = _parsed(input)
-            arguments = {"input": input} if arguments is None else arguments
-            key = await run.part(), arguments
-            return await arecord_call(scope, AgentCall(name, arguments, key), invoke)
+            return await self._record(run, scope, input, invoke)
         except (ToolTimeoutError, asyncio.CancelledError):
             # The model would be told of this, though it may have cut an effect short.
             task = asyncio.current_task()
@@ -114,14 +113,34 @@ class _Invoker(sdk._FailureHandlingFunctionToolInvoker):
                 await asyncio.to_thread(check_no_doubt, scope.session)
             raise
 
+    async def _record(self, run: AgentRun, scope: Scope, input: str, invoke: Invoke) -> Any:
+        name, arguments = self._tool.qualified_name, _parsed(input)
+        arguments = {"input": input} if arguments is None else arguments
+        key = await run.part(), arguments
+        run.tool_calls[digest := fingerprint([name, key])] += 1
+        id = f"{digest.hex()}.{run.tool_calls[digest]}"
+
+        async def call_live() -> Any:
+            token = current_tool.set(ToolBody(id, scope_for(name)))
+            try:
+                return await invoke()
+            finally:
+                current_tool.reset(token)
+
+        return await arecord_call(scope, AgentCall(name, arguments, key), call_live)
+
     async def _apply(self, run: AgentRun, ctx: ToolContext[Any], input: str, invoke: Invoke) -> Any:
         """Only applied calls count: a model that is asked again may not repeat its failed tries."""
         name, applied = self._tool.qualified_name, run.progress["applied"]
         arguments = self._validated(ctx, input)
-        number = applied.get(name, 0) + 1
+        digest, unreported = fingerprint([name, arguments]).hex(), run.progress["unreported"]
+        numbers = unreported.get(digest, [])
+        number = numbers[0] if numbers else applied.get(name, 0) + 1
         call = AgentCall(name, arguments, effect_id=f"{await run.id()}/{number}")
         result = await arecord_call(run.scope, call, invoke)
-        applied[name] = number
+        applied[name] = max(number, applied.get(name, 0))
+        del numbers[:1]
+        run.effects.append((digest, number))
         return result
 
     def _validated(self, ctx: ToolContext[Any], input: str) -> dict[str, Any]:

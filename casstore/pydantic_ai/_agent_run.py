@@ -11,8 +11,8 @@ from pydantic_ai import RunContext
 from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturnPart, UserPromptPart
 
 from .. import Error, InDoubt, NotApplied
-from .._adapter import AgentCall, Scope, agent_run_id, arecord_call, check_no_doubt, scope_for
-from ._content import Conversation, digest
+from .._adapter import AgentCall, AgentRunName, Scope, arecord_call, check_no_doubt, scope_for
+from ._content import Conversation, as_json
 
 T = TypeVar("T")
 
@@ -42,12 +42,13 @@ _tool_call: ContextVar[_ToolCall | None] = ContextVar("casstore_tool_call", defa
 
 class AgentRun:
     def __init__(
-        self, scope: Scope, id: str, effects: frozenset[str], outer: "AgentRun | None"
+        self, name: AgentRunName, id: str, effects: frozenset[str], outer: "AgentRun | None"
     ) -> None:
+        self.name = name
         self.effects = effects
         self.unmatched = set(effects)  # those that no tool has been seen to have
         self.conversation = Conversation()
-        self._scope = scope
+        self._scope = name.scope
         self._outer = outer  # the run whose tool started this one
         self._ids = _Ids(id)
         self._step = -1
@@ -62,8 +63,9 @@ class AgentRun:
         caller = _tool_call.get()
         if caller and caller.run._scope.session is not scope.session:
             caller = None
-        id = await _run_id(scope, agent, _task(ctx, effects), caller)
-        return cls(scope, id, effects, caller.run if caller else None)
+        proposed = _id_from_caller(scope, agent, caller)
+        name = AgentRunName(scope, agent, _task(ctx, effects), ctx.deps, proposed=proposed)
+        return cls(name, await name.id(), effects, caller.run if caller else None)
 
     async def record(self, call: AgentCall, function: Callable[[], Awaitable[T]]) -> T:
         await self.check()
@@ -126,18 +128,21 @@ class AgentRun:
         return caller.ids if caller and caller.run is self else self._ids
 
 
-async def _run_id(scope: Scope, agent: str, task: bytes, caller: _ToolCall | None) -> str:
+def _id_from_caller(scope: Scope, agent: str, caller: _ToolCall | None) -> str | None:
     """A new tool call names its sub-agents after itself, since a model may reword their prompts.
 
     One that is resumed finds their ids in the log, whatever order it starts them in.
     """
     if caller is None or caller.scope != scope or scope.call is None or scope.call.slot:
-        return await agent_run_id(scope, agent, task)
-    return await agent_run_id(scope, agent, task, caller.ids.next(agent))
+        return None
+    return caller.ids.next(agent)
 
 
-def _task(ctx: RunContext[Any], effects: frozenset[str]) -> bytes:
-    """What the agent was asked. The model's words are left out, since a resume may change them."""
+def _task(ctx: RunContext[Any], effects: frozenset[str]) -> object:
+    """What the agent was asked. The model's words are left out, since a resume may change them.
+
+    It is JSON, as a history may have been, and no digest, which would hide `redact`'s markers.
+    """
     counted = effects.union(call.tool_name for call in _last_calls(ctx))
     prompts, applied = [], 0
     for part in (part for message in ctx.messages for part in message.parts):
@@ -147,7 +152,7 @@ def _task(ctx: RunContext[Any], effects: frozenset[str]) -> bytes:
         elif isinstance(part, ToolReturnPart) and part.tool_name in counted:
             applied += part.outcome == "success"
     # Runs that go on after an approval have no prompt, and differ only in how far they have come.
-    return digest([prompts, applied if ctx.prompt is None else ctx.prompt])
+    return as_json([prompts, applied if ctx.prompt is None else ctx.prompt])
 
 
 def _last_calls(ctx: RunContext[Any]) -> list[ToolCallPart]:

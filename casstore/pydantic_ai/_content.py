@@ -2,9 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from pydantic_ai.messages import ModelMessage, ModelRequest, ToolReturnPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ToolReturn,
+    ToolReturnPart,
+    UserPromptPart,
+)
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
@@ -27,22 +34,37 @@ _IGNORED_SETTINGS = {"extra_headers", "timeout", "request_timeout", "first_event
 
 
 def storable(value: Any) -> Any:
-    """A value that casstore cannot store, such as a URL object, becomes the JSON a model sees."""
-    if isinstance(value, str):
-        return value
-    try:
-        encode_in_memory(value)
-    except Unserializable:
-        with suppress(PydanticSerializationError):  # the recorder's own error names the path
-            return to_jsonable_python(value, bytes_mode="base64")
+    """Each part that casstore cannot store becomes the JSON that a model would see of it."""
+    # The recorder's own error names the path, also of a value that holds itself.
+    with suppress(PydanticSerializationError, RecursionError):
+        return _converted(value)
     return value
+
+
+def _converted(value: Any) -> Any:
+    with suppress(Unserializable):
+        if type(value) is not str:
+            encode_in_memory(value)
+        return value
+    if isinstance(value, ToolReturn):  # as JSON, its metadata would reach the model
+        parts = {name: _converted(getattr(value, name)) for name in ("return_value", "metadata")}
+        return replace(value, **parts)
+    if type(value) is dict:
+        return {key: _converted(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_converted, value))
+    return to_jsonable_python(value, bytes_mode="base64")
 
 
 def digest(value: Any) -> bytes:
     try:
         return fingerprint(value)
     except Unserializable:
-        return fingerprint(to_jsonable_python(value, bytes_mode="base64", fallback=_type_name))
+        return fingerprint(as_json(value))
+
+
+def as_json(value: Any) -> Any:
+    return to_jsonable_python(value, bytes_mode="base64", fallback=_type_name)
 
 
 def _type_name(value: object) -> str:
@@ -50,7 +72,11 @@ def _type_name(value: object) -> str:
 
 
 def content_of(message: ModelMessage) -> list[dict[str, Any]]:
-    return [_fields(part) for part in message.parts]
+    """A prompt counts as its JSON, since a history that was loaded from that has other objects."""
+    return [
+        as_json(_fields(part)) if isinstance(part, UserPromptPart) else _fields(part)
+        for part in message.parts
+    ]
 
 
 def _fields(part: object) -> dict[str, Any]:
@@ -60,7 +86,10 @@ def _fields(part: object) -> dict[str, Any]:
 
 
 def settings_of(settings: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {name: v for name, v in (settings or {}).items() if name not in _IGNORED_SETTINGS}
+    kept = {name: v for name, v in (settings or {}).items() if name not in _IGNORED_SETTINGS}
+    if "extra_body" in kept:  # it may hold a provider's credentials
+        kept["extra_body"] = digest(kept["extra_body"]).hex()
+    return kept
 
 
 class Conversation:

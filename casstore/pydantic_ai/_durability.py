@@ -84,10 +84,12 @@ class CasstoreDurability(BaseDurabilityCapability[AgentDepsT]):
             return await handler()
         try:
             result = await super().wrap_run(ctx, handler=handler)
-        except Exception:
             await self._run.check()
+        except BaseException as error:
+            self._run.name.fail()
+            if isinstance(error, Exception):
+                await self._run.check()
             raise
-        await self._run.check()
         for name in sorted(self._run.unmatched):  # a dynamic toolset may add one at any step
             warnings.warn(f"effects names {name!r}, but the agent has no such tool", stacklevel=1)
         return result

@@ -50,8 +50,12 @@ class _RecordedFactory:
     recorded: AbstractToolset[Any] | None = None
 
     async def __call__(self, ctx: RunContext[Any]) -> AbstractToolset[Any] | None:
-        made = self.factory(ctx)
-        toolset = await made if inspect.isawaitable(made) else made
+        try:
+            made = self.factory(ctx)
+            toolset = await made if inspect.isawaitable(made) else made
+        except BaseException:  # it may be called before `wrap_run`, which sees other failures
+            self.run.name.fail()
+            raise
         if toolset is not self.made:  # a new object would reconnect an MCP server at every step
             self.made = toolset
             self.recorded = None if toolset is None else recorded_toolset(toolset, self.run)
@@ -93,7 +97,7 @@ class _RecordedToolset(WrapperToolset[Any]):
             return await _side_effects.apply(ctx, run.record(call, call_live))
         except (ModelRetry, ToolFailed):
             # An error replays only once a result builds on it, and the model's comes much later.
-            await run.record(AgentCall("agent retry", {"tool": logged}, call.key), _nothing)
+            await run.record(AgentCall("agent retry", {"tool": logged}, id), _nothing)
             raise
 
 

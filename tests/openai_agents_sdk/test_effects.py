@@ -7,6 +7,7 @@ import pytest
 from agents import (
     Agent,
     FunctionTool,
+    RunContextWrapper,
     RunHooks,
     Runner,
     RunState,
@@ -347,3 +348,35 @@ def test_a_state_of_the_plain_agent_is_refused(store, tally):
     state = whole(agent).to_state()
     with pytest.raises(casstore.InvalidInput, match="RunState"), store.record("job"):
         whole(recorded(agent, effects=["pay"]), state)
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_runs_that_are_asked_the_same_keep_the_order_in_which_they_began(store, tally, streams):
+    @function_tool
+    async def pay(context: RunContextWrapper[str], cents: int):
+        tally.add(context.context)
+        return context.context
+
+    async def job(slow):
+        other_has_begun = asyncio.Event()
+
+        async def instructions(context, agent):
+            if context.context == slow:
+                await other_has_begun.wait()
+            other_has_begun.set()
+
+        async def serve(customer):
+            if not streams:
+                return answer(await Runner.run(agent, "Go", context=customer))
+            result = Runner.run_streamed(agent, "Go", context=customer)
+            async for _ in result.stream_events():
+                pass
+            return answer(result)
+
+        agent = clerk(tally, [PAY], tools=[pay], instructions=instructions)
+        return await asyncio.gather(serve("Ada"), serve("Bob"))
+
+    for slow in ("Ada", "Bob"):
+        with store.record("job"):
+            assert asyncio.run(job(slow)) == [["Ada"], ["Bob"]]
+    assert tally["Ada"] == tally["Bob"] == 1

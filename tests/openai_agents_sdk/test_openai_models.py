@@ -7,10 +7,12 @@ from agents import Agent, ModelSettings, OpenAIProvider, OpenAIResponsesModel, R
 from agents.models import _openai_shared
 from openai import APIError, AsyncOpenAI
 
+from casstore import ReplayMiss
 from casstore.openai_agents import recorded
+from casstore.testing import assert_contract
 from docs.examples.mock_models import Answer, MockModels
 
-from .support import paying, payments, streamed
+from .support import paying, payments, scripted, streamed
 
 pytestmark = pytest.mark.filterwarnings("error::casstore.ReplayWarning")
 
@@ -57,6 +59,21 @@ def test_a_run_replays_whole(store, tally, ask, provider, is_named):
     assert all(result.raw_responses == first.raw_responses for result in results)
     assert tally.lines() == ["request", "pay 500", "request"]
     assert SECRET not in repr([(call.args, call.result) for call in store.run("job").calls()])
+
+
+@pytest.mark.parametrize("setting", ["extra_args", "extra_body"])
+def test_a_providers_own_settings_are_compared_and_not_stored(store, ask, setting):
+    def agent(secret):
+        settings = ModelSettings(**{setting: {"aws_secret_access_key": secret}})
+        return recorded(Agent("clerk", model=scripted(), model_settings=settings))
+
+    with store.record("job"):
+        ask(agent(SECRET))
+    assert_contract(store, canaries=[SECRET])
+    with store.replay("job"):
+        ask(agent(SECRET))
+    with pytest.raises(ReplayMiss, match="settings"), store.replay("job"):
+        ask(agent("another"))
 
 
 def test_the_default_model_is_recorded(store, tally, ask, server, monkeypatch):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 from mcp.server.mcpserver import MCPServer
-from pydantic import AnyUrl, BaseModel
+from pydantic import AnyUrl, BaseModel, ByteSize
 from pydantic_ai import (
     ApprovalRequired,
     BinaryContent,
@@ -117,6 +117,43 @@ def test_headers_are_neither_stored_nor_compared(store, tally):
         record(store, clerk(scripted(tally), model_settings={"extra_headers": {"x-key": token}}))
     assert tally["model 0"] == 1
     assert_contract(store, canaries=["canary-1"])
+
+
+def test_an_extra_body_is_compared_and_not_stored(store, tally):
+    agent = clerk(scripted(tally), model_settings={"extra_body": {"token": "canary-1"}})
+    record(store, agent)
+    assert_contract(store, canaries=["canary-1"])
+    with pytest.raises(casstore.ReplayMiss, match="'settings'"):
+        replay(store, agent, model_settings={"extra_body": {"token": "canary-2"}})
+
+
+class Markup(str):
+    pass
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        Markup("<b>"),
+        ToolReturn(ByteSize(5), metadata={"margin": 30, "size": ByteSize(1)}),
+        [Markup("a chart"), BinaryContent(b"\x89PNG", media_type="image/png")],
+        {"size": ByteSize(5), "due": datetime.date(2030, 1, 1)},
+    ],
+    ids=lambda result: type(result).__name__,
+)
+def test_a_part_that_cannot_be_stored_changes_nothing_around_it(store, tally, result):
+    async def read():
+        return result
+
+    def returned():
+        part = asyncio.run(agent.run("go")).all_messages()[2].parts[0]
+        return part.content, part.metadata
+
+    agent = clerk(scripted(tally, [("read", {})]), read)
+    expected = returned()
+    for _ in range(2):
+        with store.record("job"):
+            assert returned() == expected
 
 
 def history(text):

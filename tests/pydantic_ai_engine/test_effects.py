@@ -8,8 +8,11 @@ import pytest
 from pydantic_ai import (
     AgentRunResult,
     ApprovalRequired,
+    BinaryContent,
     DeferredToolRequests,
     FunctionToolset,
+    ImageUrl,
+    ModelMessagesTypeAdapter,
     ModelRetry,
     RunContext,
     Tool,
@@ -49,6 +52,24 @@ def test_a_model_that_is_asked_again_does_not_pay_again(store, tally, streams, c
         if cause == "forget":
             store.run("job").forget(*store.run("job").calls(name="model", status="done"))
     assert tally.counts() == {"model 0": 4, "model 1": 4, "pay 500": 2}
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        ("see", "this"),
+        ["see", ImageUrl("https://example.com/bill.png")],
+        ["see", BinaryContent(b"\x89PNG", media_type="image/png")],
+    ],
+    ids=["tuple", "url", "bytes"],
+)
+def test_a_history_that_was_loaded_from_json_is_the_same_run(store, tally, prompt):
+    agent = clerk(scripted(tally, [PAY]), payer(tally))
+    earlier = asyncio.run(clerk(scripted(tally, name="earlier")).run(prompt))
+    loaded = ModelMessagesTypeAdapter.validate_json(earlier.all_messages_json())
+    for history in earlier.all_messages(), loaded:
+        record(store, agent, message_history=history)
+    assert (tally["model 0"], tally["pay 500"]) == (1, 1)
 
 
 def test_deliberate_payments_all_happen_even_under_one_tool_call_id(store, tally):
