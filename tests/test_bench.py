@@ -11,6 +11,15 @@ from bench.growth import __main__ as growth
 from tests.support.fresh import ROOT
 
 
+def run_alone(command):
+    """For one that forks: its children would inherit the tests' heap, which passes their cap."""
+    module, *options = command.split()
+    arguments = [sys.executable, "-m", f"bench.{module}", *options]
+    done = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 @pytest.mark.parametrize(
     ("name", "main", "options"),
     [
@@ -45,7 +54,7 @@ def test_the_window_holds_the_first_message_and_the_latest_hundred():
 
 
 def test_the_growth_benchmark_times_every_operation(tmp_path):
-    growth.main(["--steps", "200", "--samples", "1", "--no-postgres", "--out", str(tmp_path)])
+    run_alone(f"growth --steps 200 --samples 1 --no-postgres --out {tmp_path}")
     results = json.loads((tmp_path / "growth.json").read_text())["results"]
     cases = growth.CASES.values()
     assert len(results) == sum(len(case.single) + len(case.whole) for case in cases)
@@ -57,9 +66,4 @@ def test_the_growth_benchmark_times_every_operation(tmp_path):
     ["bit_flips --flips 2 --truncations 1", "cli_damage --trials 1", "soak --kills 2"],
 )
 def test_a_soak_runs_and_finds_nothing(command):
-    """Each in a process of its own, since it forks and then exits."""
-    module, *options = command.split()
-    arguments = [sys.executable, "-m", f"bench.{module}", *options]
-    done = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout
+    assert run_alone(command)

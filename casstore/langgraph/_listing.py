@@ -1,7 +1,7 @@
 """Lists the checkpoints of one thread or of all."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .. import NotFound
-from .._adapter import Runs
+from .._adapter import Runs, passing_over_damage
 from ._filters import Filter, StoredMetadata
 from ._thread import open_thread
 
@@ -36,7 +36,7 @@ def list_checkpoints(
 
     def keys_in_all(sieve: Filter) -> Iterator[tuple[str, str, Any]]:
         for head in runs.heads():
-            with suppress(NotFound):
+            with suppress(NotFound), passing_over_damage():
                 if sieve.may_match_thread(head) and (thread := opened(head.name)):
                     for _, lane, key in sieve.candidates(thread.index):
                         if only_lane in (None, lane):
@@ -51,7 +51,7 @@ def list_checkpoints(
     for key, lane, thread_id in candidates:
         if (before and key >= before) or (only and key != only):
             continue
-        with suppress(NotFound):
+        with suppress(NotFound), nullcontext() if "thread_id" in scope else passing_over_damage():
             thread = opened(thread_id)
             found = thread and thread.checkpoint(lane, key, wanted)
             if thread and found and not thread.is_remnant(lane, key):

@@ -89,7 +89,7 @@ class _Runner(AgentRunner):
 
 def _stream_ended(run: AgentRun, result: RunResultStreaming, task: asyncio.Task[Any]) -> None:
     """Too many turns, or a guardrail, may end the task with no error of its own."""
-    result._check_errors()
+    result._check_errors()  # type: ignore[no-untyped-call]
     if task.cancelled() or result._stored_exception:
         run.fail()
 

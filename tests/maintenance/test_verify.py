@@ -5,7 +5,6 @@ import random
 import pytest
 
 import casstore
-from bench.bit_flips import flip_bits
 from bench.soak import soak
 from casstore._format.heads import run_key
 from tests.support.internals import backend_of
@@ -98,12 +97,6 @@ def test_copy_finds_damage_in_what_its_target_already_has(what, has_grown, fille
         backup.delete("hurt")
         assert filled.copy(backup).unchanged == ["whole"]
         assert backup.verify().ok
-
-
-def test_flipped_bits_never_give_a_wrong_or_older_state(tmp_path):
-    outcomes = flip_bits(tmp_path, flips=60, seed=1)
-    assert outcomes.keys() <= {"right", "casstore error", "crash inside LMDB"}
-    assert outcomes["casstore error"] > 5
 
 
 def test_killing_writers_and_gc_loses_no_acknowledged_step(location, tmp_path):

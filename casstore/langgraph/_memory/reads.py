@@ -1,12 +1,12 @@
 """Answers a search or a listing, reading no further than its limit."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby, islice, starmap, takewhile
+from itertools import groupby, islice, takewhile
 from typing import TypeVar
 
 from langgraph.store.base import ListNamespacesOp, SearchOp
 
-from ..._adapter import Memories, StoredMemory
+from ..._adapter import Memories, StoredMemory, passing_over_damage
 from .filters import WILDCARD, fits, passes
 
 T = TypeVar("T")
@@ -23,8 +23,11 @@ def search(memories: Memories, op: SearchOp) -> list[StoredMemory]:
 def _loaded(
     memories: Memories, addresses: Iterable[tuple[tuple[str, ...], str]]
 ) -> Iterator[StoredMemory]:
-    """Leaves out a memory that was deleted after it was listed."""
-    return filter(None, starmap(memories.get, addresses))
+    """Leaves out a memory that is damaged, or was deleted after it was listed."""
+    for namespace, key in addresses:
+        with passing_over_damage():
+            if memory := memories.get(namespace, key):
+                yield memory
 
 
 def list_namespaces(memories: Memories, op: ListNamespacesOp) -> list[tuple[str, ...]]:
