@@ -245,6 +245,7 @@ class Trials:
             used = ["crash inside LMDB, reported" if used == 3 else f"CLI CRASHED: {used}"]
         read = in_child(use_library, self._path)
         outcomes = used + (["library killed by LMDB"] if isinstance(read, int) else read)
+        outcomes = [f"{o} at {damaged}" if o[:3].isupper() else o for o in outcomes]
         salvaged = in_child(salvage, self._path, self._target, self._steps_by_id)
         if not isinstance(salvaged, dict):
             return [*outcomes, f"SALVAGE FAILED at {damaged}: {salvaged}"], (0, 0, 0)

@@ -10,6 +10,8 @@ import casstore
 from bench import bit_flips
 from casstore._format import heads
 from casstore.backends import Change
+from casstore.backends._lmdb.rebuild import Rebuild
+from casstore.backends._lmdb.tables import STAMP
 from tests.cli.conftest import cli as cli
 
 from . import damage
@@ -227,6 +229,31 @@ def test_a_truncated_file_is_salvaged_and_left_as_it_is(cli, path, tmp_path):
         kept = steps_of(store, name)
         assert 25 <= len(kept) < 40
         assert all(store.run(name).restore(step) == state("long", step) for step in kept)
+
+
+@pytest.mark.parametrize("lost_meta", [None, 0, 1])
+@pytest.mark.parametrize("release", ["this", "0.1.0"])
+def test_a_step_that_was_saved_during_gc_is_kept(cli, path, monkeypatch, release, lost_meta):
+    append, copy_runs = Rebuild._append, Rebuild._copy_runs
+
+    def append_old_stamp(self, key, value):
+        append(self, key, self._read(lambda txn: txn.get(key)) if key == STAMP else value)
+
+    def copy_and_save(self):
+        copy_runs(self)
+        store.run("job").save({"step": "last"})
+
+    monkeypatch.setattr(Rebuild, "_copy_runs", copy_and_save)
+    monkeypatch.setattr(Rebuild, "_append", append_old_stamp if release == "0.1.0" else append)
+    with casstore.open(path) as store:
+        for step in range(40):
+            store.run("job").save({"step": step})
+        store.gc()
+    if lost_meta is not None:
+        with (path / "data.mdb").open("r+b") as file:
+            os.pwrite(file.fileno(), bytes(4096), lost_meta * 4096)
+    assert cli.json("copy", "--salvage", path, "new")["lost"] == []
+    assert cli.json("restore", "job", "--store", "new") == {"step": "last"}
 
 
 def test_a_job_whose_run_may_be_lost_whole_does_not_pay_again(cli, path, tmp_path, paid):

@@ -9,7 +9,7 @@ import sys
 from bisect import bisect_right
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from typing import NamedTuple, cast
 
 from ..._errors import Error
@@ -38,9 +38,10 @@ def sort_leaves(file: PageFile) -> Sorted:
     found = dict(file.leaves())
     free_lists = {n: found.pop(n) for n, page in list(found.items()) if _is_free_list(page)}
     stamps = {n: stamp.transaction for n, page in found.items() if (stamp := stamp_in(file, page))}
-    commits = sorted((_commit_of(file, meta, found), meta) for meta in file.metas())
-    (before, _), (transaction, meta) = commits
-    written = max([0, *stamps.values(), *map(_last_freeing, free_lists.values())])
+    (before, _), (transaction, meta) = _commits(file, found)
+    told = [*stamps.values(), *map(_last_freeing, free_lists.values())]
+    # A gc of 0.1.0 leaves the stamp of the file that it replaced, which is far ahead.
+    written = max([0, *(n for n in told if transaction < 0 or n <= transaction + 1)])
     if transaction >= written or 0 <= before == transaction - 1:
         tree = _walk(file, meta.root, found)
         free = _free_pages(file, meta.free_root, meta.free_pages)
@@ -87,6 +88,16 @@ def _judge(
     if (is_whole and _clear_of(live, disputed) == disputed) or _overlap(orphans.values()):
         return live, disputed | orphans
     return live | orphans, {}
+
+
+def _commits(file: PageFile, known: Leaves) -> list[tuple[int, Meta]]:
+    """The two meta pages, older first, with their numbers. Those are always one apart."""
+    metas = file.metas()
+    told = [_commit_of(file, meta, known) for meta in metas]
+    stated = [meta.transaction if n >= 0 else -1 for n, meta in zip(told, metas, strict=True)]
+    pairs = product(*zip(told, stated, strict=True))
+    numbers = next((pair for pair in pairs if abs(pair[0] - pair[1]) == 1), stated)
+    return sorted(zip(numbers, metas, strict=True))
 
 
 def _commit_of(file: PageFile, meta: Meta, known: Leaves) -> int:

@@ -121,7 +121,8 @@ class Rebuild:
         for key, value in chain.from_iterable(self._old(HEADS)):
             runs.add(_run_number(key, value))
             self._append(key, value)
-        self._append(STAMP, self._read(lambda txn: txn.get(STAMP, b"")))
+        # Zeros keep the stamp's place. To a salvage, the old one would pass for a later commit's.
+        self._append(STAMP, bytes(len(self._read(lambda txn: txn.get(STAMP, b"")))))
         summaries = chain.from_iterable(self._old(SUMMARIES))
         rows = tables.whole_rows(chain.from_iterable(self._old(ROWS)))
         for key, value in chain(summaries, rows):
