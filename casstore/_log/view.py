@@ -79,7 +79,7 @@ class View:
     def _see(self, stored: bytes | None) -> None:
         if stored is None:
             raise NotFound(f"there is no run named {self.head.name!r}")
-        if stored != self.stored_head:
+        if stored != self.stored_head or not stored:  # a backend gives a damaged head as empty
             head = decode_head(self.key, stored)
             if not _is_possible(head):
                 raise Corrupt(f"the head of run {head.name!r} is malformed")

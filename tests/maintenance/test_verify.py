@@ -1,6 +1,8 @@
 """Damage is found, named, and kept from spreading."""
 
 import random
+import re
+from contextlib import suppress
 
 import pytest
 
@@ -104,3 +106,37 @@ def test_killing_writers_and_gc_loses_no_acknowledged_step(location, tmp_path):
     assert outcome.problems == []
     assert outcome.acknowledged > 20
     assert outcome.of_them_appends > 0
+
+
+@casstore.effect(id=lambda payments: "invoice", ignore=["payments"])
+def pay(payments):
+    payments.append(1)
+
+
+def test_a_damaged_entry_in_the_list_of_runs_never_reads_as_an_empty_run(path):
+    payments = []
+
+    def job(**options):
+        with casstore.open(path) as store, store.record("job", **options) as run:
+            state = run.resume({"step": 0})
+            pay(payments)
+            run.save({"step": 1})
+            return state
+
+    job()
+    with casstore.open(path) as store:
+        heads = [head for _, head in backend_of(store).heads(b"", b"", 10)]
+    sound = (path / "data.mdb").read_bytes()
+    assert len(heads) == 5  # the header, a salt, an effect, a membership and the run
+    for head in heads:
+        data = bytearray(sound)
+        for found in re.finditer(re.escape(head), sound):
+            data[found.start() - 1] ^= 1  # the last byte of what LMDB's entry has before the head
+        (path / "data.mdb").write_bytes(data)
+        with suppress(casstore.Corrupt), casstore.open(path) as store:
+            assert not store.verify().ok
+        with suppress(casstore.Corrupt):
+            assert job() == {"step": 1}
+        with suppress(casstore.Corrupt):
+            job(from_start=True)
+        assert payments == [1]
