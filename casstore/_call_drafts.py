@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ._errors import ContractViolation, MissingKey
+from ._errors import ContractViolation, Corrupt, MissingKey
 from ._format.header import FORGOTTEN_CALLS, NEWER_CALLS, QUESTIONS, REDACTIONS, TASK_CALLS
 from ._format.tags import Tag
 from ._guard import Guard
@@ -12,7 +12,9 @@ from ._log.notes import Note
 from ._log.operations import Draft, Files
 from ._values.references import lower_reference
 from ._values.secret import Secret
-from ._values.tree import Unpacker
+from ._values.tree import Unpacker, expect
+
+SALT_BYTES = 32
 
 
 class Part(NamedTuple):
@@ -40,8 +42,8 @@ def key_part(guard: Guard, digest: bytes, args: Part | None) -> Part | None:
     return call_part(guard, {"call": ""}, "key", Secret(digest) if guard.sealer else digest)
 
 
-def stored_key(value: bytes | Secret[bytes]) -> bytes:
-    return value.get_secret_value() if isinstance(value, Secret) else value
+def stored_key(value: object) -> bytes:
+    return expect(bytes, value.get_secret_value() if isinstance(value, Secret) else value)
 
 
 def call_draft(guard: Guard, note: Note, parts: Mapping[str, Part]) -> Draft:
@@ -87,6 +89,12 @@ def salt_draft(guard: Guard, salt: bytes) -> Draft:
     """Sealed if it can be, so that a token does not let a business id be guessed."""
     value = Secret(salt) if guard.sealer else salt
     return guard.under(b"").draft({"salt": value}, {}, is_step=True)
+
+
+def stored_salt(value: object) -> bytes:
+    if len(salt := stored_key(value)) != SALT_BYTES:
+        raise Corrupt("the salt of a run's effects is malformed")
+    return salt
 
 
 def hides_something(part: Part) -> bool:

@@ -2,7 +2,15 @@
 
 from typing import Any
 
-from .._call_drafts import call_draft, call_part, failure_draft, key_part, salt_draft, stored_key
+from .._call_drafts import (
+    call_draft,
+    call_part,
+    failure_draft,
+    key_part,
+    salt_draft,
+    stored_key,
+    stored_salt,
+)
 from .._errors import MissingKey
 from .._folders.resealing import FolderCopier
 from .._format import heads, positions
@@ -22,7 +30,6 @@ from .._log.segment import Item, Manifest
 from .._log.view import SequentialLoader, View
 from .._values.decode import decode
 from .._values.encode import encode_in_memory
-from .._values.secret import Secret
 from .._values.tree import Encoded
 
 
@@ -77,8 +84,7 @@ def _redraft(
 
     note = dict(manifest.note)
     if view.key == heads.effect_key(heads.family_in_key(view.key), b""):
-        salt = decode(values["salt"], source.unseal or no_key)
-        return salt_draft(target, salt.get_secret_value() if isinstance(salt, Secret) else salt)
+        return salt_draft(target, stored_salt(decode(values["salt"], source.unseal or no_key)))
     if "failure" in note:
         return failure_draft(target, note, {name: tree(data) for name, data in values.items()})
     if "call" in note:

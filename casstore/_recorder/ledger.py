@@ -10,7 +10,7 @@ from typing import Any
 
 from blake3 import blake3
 
-from .._call_drafts import Part, salt_draft
+from .._call_drafts import SALT_BYTES, Part, salt_draft, stored_salt
 from .._commands import command, store_hint
 from .._engine import Engine
 from .._errors import Error, InDoubt, Unserializable
@@ -184,9 +184,9 @@ class Ledger:
             self._join_family(is_first=view.find_head() is None)
         if view.find_head() is not None:
             manifest, values = view.load_step(-1)
-            salt = self._engine.guard.under(b"").open(view.head, manifest, values)["salt"]
-            self._salt_is_sealed = isinstance(salt, Secret)
-            self._salt = salt.get_secret_value() if self._salt_is_sealed else salt
+            as_run = view.head._replace(name=self._head.name)  # which an error then names
+            salt = self._engine.guard.under(b"").open(as_run, manifest, values).get("salt")
+            self._salt, self._salt_is_sealed = stored_salt(salt), isinstance(salt, Secret)
             self.may_lack_effects = LOST_EFFECTS in view.head.features
             if LOST_SALT in view.head.features:
                 self._read_older_keys()
@@ -207,7 +207,7 @@ class Ledger:
         writes = [self.membership()]
         if is_first:
             key = heads.effect_key(self._family, b"")
-            draft, status = salt_draft(self._engine.guard, os.urandom(32)), ""
+            draft, status = salt_draft(self._engine.guard, os.urandom(SALT_BYTES)), ""
             marker = self._engine.log.view(heads.run_key(LOST_AND_FOUND)).find_head()
             if marker and LOST_EFFECTS in marker.features:  # this run may be a lost one, begun anew
                 draft = draft._replace(features=draft.features | {LOST_EFFECTS})
