@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from .._errors import ContractViolation, Corrupt, Error
+from .._inspection.text import printable, without_passwords
 from . import crashes, exits
-from .text import printable, without_passwords
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

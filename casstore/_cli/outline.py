@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from .._inspection.text import brief, cut
 from .output import say
-from .text import cut
 
 _MAX_TEXT = 300
 _FIRST_ITEMS, _LAST_ITEMS = 10, 20  # the end of a history is what people look for
@@ -19,16 +19,6 @@ Line = tuple[int, str, str]  # depth, key, value
 
 def line_width() -> int:
     return max(60, shutil.get_terminal_size((120, 0)).columns)
-
-
-def brief(value: Any, length: int) -> str:
-    """As JSON on one line. However large the value, only its start is looked at."""
-    text = ""
-    for piece in json.JSONEncoder(ensure_ascii=False).iterencode(value):
-        text += piece
-        if len(text) > length:
-            break
-    return cut(text, length)
 
 
 def say_outline(key: str, value: Any, *, mark: str = "", style: str = "") -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from rich.cells import cell_len
 from rich.style import Style
 
-from .text import printable
+from .._inspection.text import printable
 
 Span = str | tuple[str, str]  # text, or text and its style
 
@@ -21,6 +21,8 @@ _MAX_COLUMN = 48  # a longer cell pushes out its own row only
 _STATUS_STYLES = {
     "ok": "green",
     "finished": "green",
+    "saved": "green",
+    "unsafe": "yellow",
     "running": "cyan",
     "in doubt": "bold yellow",
     "waiting": "bold yellow",

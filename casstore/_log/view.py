@@ -24,9 +24,10 @@ _WINDOW_SEGMENTS = 8
 _PAGE_HEADS = 500
 
 
-def stored_heads(backend: Backend, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-    after = b""
-    while page := backend.heads(prefix, after, _PAGE_HEADS):
+def stored_heads(
+    backend: Backend, prefix: bytes, after: bytes = b"", page_size: int = _PAGE_HEADS
+) -> Iterator[tuple[bytes, bytes]]:
+    while page := backend.heads(prefix, after, page_size):
         if page[0][0] <= after:
             raise Corrupt("the list of runs is out of order")
         yield from page

@@ -24,23 +24,29 @@ RUN_STATUSES = (
 
 def list_runs(engine: Engine, prefix: str = "") -> Iterator[RunInfo]:
     for key, stored in stored_heads(engine.backend, heads.run_prefix(prefix)):
-        try:
-            head = decode_head(key, stored)
-            updated, status = moment(head.updated), run_status(engine, key, head)
-            questions = waiting_for(engine, head)
-            if head.kind == heads.LANGGRAPH and status not in (heads.RUNNING, IN_DOUBT):
-                standing = _thread_standing(engine, key, head)
-                status = standing.status
-                questions += tuple(stop.node for stop in standing.interrupts)
-        except NotFound:  # deleted meanwhile
-            continue
-        except (Corrupt, TooNew) as error:
-            status = TOO_NEW if isinstance(error, TooNew) else DAMAGED
-            yield RunInfo(name_in_key(key), 0, 0, None, status, None)
-            continue
-        if head.name.startswith(prefix):  # a key holds only the start of a long name
-            sizes = head.steps, head.logical_bytes
-            yield RunInfo(head.name, *sizes, updated, status, head.kind or None, questions)
+        run = run_info(engine, key, stored)
+        # A key holds only the start of a long name, and so does that of an unreadable run.
+        if run and (run.name.startswith(prefix) or run.updated is None):
+            yield run
+
+
+def run_info(engine: Engine, key: bytes, stored_head: bytes) -> RunInfo | None:
+    """None if it was deleted meanwhile."""
+    try:
+        head = decode_head(key, stored_head)
+        updated, status = moment(head.updated), run_status(engine, key, head)
+        questions = waiting_for(engine, head)
+        if head.kind == heads.LANGGRAPH and status not in (heads.RUNNING, IN_DOUBT):
+            standing = _thread_standing(engine, key, head)
+            status = standing.status
+            questions += tuple(stop.node for stop in standing.interrupts)
+    except NotFound:
+        return None
+    except (Corrupt, TooNew) as error:
+        status = TOO_NEW if isinstance(error, TooNew) else DAMAGED
+        return RunInfo(name_in_key(key), 0, 0, None, status, None)
+    sizes = head.steps, head.logical_bytes
+    return RunInfo(head.name, *sizes, updated, status, head.kind or None, questions)
 
 
 def _thread_standing(engine: Engine, key: bytes, head: Head) -> Standing:

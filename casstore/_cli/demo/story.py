@@ -7,10 +7,10 @@ from itertools import count
 
 from ..._errors import Error
 from ..._format.heads import run_key
+from ..._inspection.text import size
 from ..._store import Store
 from ..output import bar
 from ..progress import progress
-from ..text import size
 from .agent import BATCH, DOCUMENTS, PAYS_AFTER
 from .world import Attempt, invoice, run_agent
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from ..._inspection.text import count
 from ..._maintenance import audit as auditing
 from ..._reports import AuditReport
 from .. import exits
@@ -19,7 +20,6 @@ from ..options import (
 )
 from ..output import fields_of, say, say_json
 from ..progress import progress
-from ..text import count
 
 
 def audit(

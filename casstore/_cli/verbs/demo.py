@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
+from ..._inspection.text import without_passwords
 from ..demo.story import tell
 from ..options import AsJson, KeyFile, open_store
 from ..output import say, say_json
-from ..text import without_passwords
 
 
 def demo(

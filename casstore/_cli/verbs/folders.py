@@ -13,6 +13,7 @@ from ..._folders.store import Folders
 from ..._format.heads import run_key
 from ..._format.tags import Tag
 from ..._guard import StoredField
+from ..._inspection.text import count
 from ..._reports import CheckoutReport, Snapshot
 from ..._snapshots import step_trees
 from ..._store import Store
@@ -21,7 +22,6 @@ from ..._values.tree import Tagged, is_sealed, leaves, path_text
 from ..options import AsJson, DryRun, KeyFile, RunName, Step, StoreLocation, as_text, open_store
 from ..output import fields_of, say, say_json
 from ..progress import progress
-from ..text import count
 
 _SHOWN_PATHS = 40
 

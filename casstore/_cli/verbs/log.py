@@ -1,21 +1,27 @@
 """The log verb: a run's snapshots and calls, why it ended, and what it needs to go on."""
 
 from collections.abc import Iterable
-from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from ..._errors import Corrupt, InDoubt
-from ..._format.heads import LANGGRAPH, RUNNING, SNAPSHOTS, run_key
-from ..._kinds.langgraph import paths
-from ..._kinds.langgraph.standing import task_name
-from ..._maintenance.listing import IN_DOUBT, run_status, waiting_for
-from ..._recorder.entries import OK
+from ..._errors import InDoubt
+from ..._format.heads import RUNNING, SNAPSHOTS, run_key
+from ..._inspection.ending import ending_of
+from ..._inspection.entries import Entries, Entry, shortened
+from ..._inspection.summaries import (
+    arguments_text,
+    label_text,
+    outcome_text,
+    raised_text,
+    status_of,
+    writes_text,
+)
+from ..._inspection.text import cut, duration, size, when
+from ..._inspection.threads import Outcome
+from ..._maintenance.listing import IN_DOUBT, run_status
 from ..._recorder.questions import how_to_answer
-from ..._recorder.resolving import effects_in_doubt
-from ..._recorder.timeline import CALL_STATUSES, FORGOTTEN, LOG_STATUSES, Filter, Timeline
-from ..entries import Entries, Entry, shortened
+from ..._recorder.timeline import CALL_STATUSES, LOG_STATUSES, Filter, Timeline
 from ..options import (
     AsJson,
     KeyFile,
@@ -26,16 +32,14 @@ from ..options import (
     check_choice,
     open_store,
 )
-from ..outline import brief, line_width
+from ..outline import line_width
 from ..output import Span, say, say_json_object, status, table
-from ..text import cut, duration, size, when
-from ..threads import Outcome
+from ..threads import say_outcome
 
 _STATUSES = *CALL_STATUSES, *LOG_STATUSES
 _HEADER = "TIME (UTC)", "ENTRY", "STATUS", "COST", "DETAIL"
 _OTHER_COLUMNS = 56  # about what they take
 _MIN_DETAIL = 40
-_WRITE_STATUSES = {paths.ERROR: "failed", paths.INTERRUPT: "interrupted"}
 
 
 def log(
@@ -65,13 +69,7 @@ def log(
         engine = store._engine
         timeline = Timeline(engine, run_key(run))
         reader = Entries(engine, timeline, reveal=reveal)
-        failure, questions = reader.failure(), waiting_for(engine, timeline.head)
-        # While a holder lives, its open effects are merely under way.
-        doubts = [] if timeline.has_holder else effects_in_doubt(engine, timeline.head)
-        outcome = None
-        if timeline.head.kind == LANGGRAPH:
-            with suppress(Corrupt):  # the entries up to the damage are still listed
-                outcome = Outcome(engine, timeline.view, reveal=reveal)
+        failure, questions, doubts, outcome = ending_of(engine, timeline, reveal=reveal)
         lines = timeline.last(last, wanted) if last else filter(wanted.passes, timeline.lines())
         entries: Iterable[Entry] = map(reader.of, lines)
         if as_json:
@@ -91,7 +89,7 @@ def log(
             failure[0]["message"] = None  # it is said below
         _say_failure(failure)
         if outcome:
-            outcome.say(with_status=not (doubts or timeline.has_holder))
+            say_outcome(outcome, with_status=not (doubts or timeline.has_holder))
         for question in questions:
             say()
             advice = how_to_answer(engine, run, question)
@@ -116,16 +114,12 @@ def _say_failure(chain: list[Entry]) -> None:
     for depth, error in enumerate(chain):
         first, *rest = (error["message"] or "").split("\n")
         say()
-        say(("Caused by: " if depth else "Failed: ", "bold red"), _raised(error["type"], first))
+        say(("Caused by: " if depth else "Failed: ", "bold red"), raised_text(error["type"], first))
         for line in rest:
             say(line)
         frames = error["traceback"]
         for file, line, function in frames if type(frames) is list else ():
             say((f'  File "{file}", line {line}, in {function}', "dim"))
-
-
-def _raised(name: str, message: str) -> str:
-    return f"{name}: {message}" if message else name
 
 
 def _say_entries(entries: Iterable[Entry], *, is_filtered: bool) -> None:
@@ -144,42 +138,19 @@ def _say_entries(entries: Iterable[Entry], *, is_filtered: bool) -> None:
 
 
 def _step_cells(step: Entry, room: int) -> list[Span]:
-    label = step["label"]
-    if label is not None and type(label) is not str:
-        label = brief(label, room)
-    parts = step.get("checkpoint_id") or step["id"][:12], step.get("lane"), label
-    standing = ("saved", "green") if step["safe"] else ("unsafe", "yellow")
-    detail = cut("  ".join(filter(None, parts)), room)
-    return [(f"step {step['step']}", "bold"), standing, size(step["logical_bytes"]), detail]
+    parts = step.get("checkpoint_id") or step["id"][:12], step.get("lane"), label_text(step, room)
+    name, detail = (f"step {step['step']}", "bold"), cut("  ".join(filter(None, parts)), room)
+    return [name, status(status_of(step)), size(step["logical_bytes"]), detail]
 
 
 def _writes_cells(entry: Entry, room: int) -> list[Span]:
-    values = _assignments(((write["channel"], write["value"]) for write in entry["writes"]), room)
-    task = task_name(entry["task"])
-    stops = [status(s) for write in entry["writes"] if (s := _WRITE_STATUSES.get(write["channel"]))]
-    standing = stops[0] if stops else ("saved", "green")
-    return ["writes", standing, "", cut(f"{task}: {values}" if task else values, room)]
+    return ["writes", status(status_of(entry)), "", writes_text(entry, room)]
 
 
 def _call_cells(call: Entry, room: int) -> list[Span]:
     room -= len(call["id"]) + 1
-    text, args = "  " * call["depth"] + call["name"], call["args"]
-    if args is not None:
-        text += f"({_assignments(args.items(), room) if type(args) is dict else brief(args, room)})"
-    outcome = _outcome(call, room)
+    text = "  " * call["depth"] + call["name"] + arguments_text(call, room)
+    outcome = outcome_text(call, room)
     text = cut(text, max(room // 2, room - len(outcome)))
     took = "" if call["seconds"] is None else duration(call["seconds"])
     return [f"{call['type']} {call['id']}", status(call["status"]), took, cut(text + outcome, room)]
-
-
-def _outcome(call: Entry, room: int) -> str:
-    if not call["error"]:
-        return f" -> {brief(call['result'], room)}" if call["status"] in (OK, FORGOTTEN) else ""
-    details = call["error_details"]
-    args = details.get("args") if type(details) is dict else None
-    texts = (a if type(a) is str else brief(a, room) for a in (args if type(args) is list else ()))
-    return f" raised {_raised(call['error'], ', '.join(texts))}"
-
-
-def _assignments(pairs: Iterable[tuple[str, Any]], room: int) -> str:
-    return ", ".join(f"{name}={brief(value, room)}" for name, value in pairs)

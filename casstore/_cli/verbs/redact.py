@@ -5,13 +5,13 @@ from typing import Annotated
 import typer
 
 from ..._errors import InvalidInput
+from ..._inspection.text import count
 from ..._reports import RedactReport
 from .. import exits
 from ..json_input import Input
 from ..options import AsJson, DryRun, KeyFile, StoreLocation, open_store
 from ..output import say, say_json
 from ..progress import progress
-from ..text import count
 
 
 def redact(

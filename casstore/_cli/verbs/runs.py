@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
-from ..._engine import Engine
-from ..._errors import Corrupt, NotFound
+from ..._errors import Corrupt
 from ..._format import heads
+from ..._inspection.runs import has_status, outcome_of, remark_on
+from ..._inspection.text import size, when
+from ..._inspection.threads import Outcome
 from ..._log.head_updates import check_not_held
 from ..._maintenance.listing import RUN_STATUSES
 from ..._maintenance.whole_run import chosen_keys
@@ -26,10 +28,6 @@ from ..options import (
     open_store,
 )
 from ..output import Span, fields_of, say, say_json, say_json_list, status, table
-from ..text import cut, size, when
-from ..threads import Outcome
-
-_REMARK_LENGTH = 100
 
 
 def runs(
@@ -48,8 +46,8 @@ def runs(
     wanted = heads.FINISHED if wanted == DONE else wanted
     check_choice("--status", wanted, RUN_STATUSES)
     with open_store(location, key_file) as store:
-        found = (run for run in store.runs(as_text(prefix)) if _has_status(run, wanted))
-        rows = ((run, _outcome(store._engine, run)) for run in found)
+        found = (run for run in store.runs(as_text(prefix)) if has_status(run, wanted))
+        rows = ((run, outcome_of(store._engine, run)) for run in found)
         if as_json:
             say_json_list(fields_of(run) | (why.report() if why else {}) for run, why in rows)
             return
@@ -58,29 +56,11 @@ def runs(
             say("No run matches." if wanted or prefix else "The store has no runs.")
 
 
-def _has_status(run: RunInfo, wanted: str | None) -> bool:
-    """A job that caught `Waiting` and went on still wants its answer."""
-    return wanted in (None, run.status) or (wanted == heads.WAITING and bool(run.waiting_for))
-
-
-def _outcome(engine: Engine, run: RunInfo) -> Outcome | None:
-    if run.adapter == heads.LANGGRAPH and run.status in (heads.FAILED, heads.WAITING):
-        with suppress(NotFound, Corrupt):
-            return Outcome(engine, engine.log.view(heads.run_key(run.name)))
-    return None
-
-
 def _row(run: RunInfo, outcome: Outcome | None) -> list[Span]:
     updated = when(run.updated) if run.updated else ""
     standing = status(run.status) if run.status else (run.adapter or "-", "dim")
-    remark = "answered; start it again" if run.status == heads.WAITING else ""
-    if run.waiting_for:
-        remark = f"needs an answer to {', '.join(run.waiting_for)}"
-    if outcome:
-        remark = cut(f"{run.adapter}: {outcome.remark(_REMARK_LENGTH)}", _REMARK_LENGTH)
-    elif run.adapter == heads.LANGGRAPH and run.status:
-        remark = f"{run.adapter}: {DONE}" if run.status == heads.FINISHED else run.adapter
-    return [run.name, f"{run.steps:,}", size(run.logical_bytes), updated, standing, remark]
+    sizes = f"{run.steps:,}", size(run.logical_bytes)
+    return [run.name, *sizes, updated, standing, remark_on(run, outcome)]
 
 
 def stats(

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
+from ..._inspection.text import count
 from ..._values.diff import ABSENT
 from ..exits import UsageError
 from ..json_input import Input
 from ..options import AsJson, KeyFile, RunName, StoreLocation, as_text, as_texts, open_store
 from ..output import say, say_json
-from ..text import count
 
 
 def forget(

@@ -9,17 +9,19 @@ import typer
 from ..._errors import Error, InvalidInput, MissingKey
 from ..._format.heads import LANGGRAPH, run_key
 from ..._guard import Guard
+from ..._inspection.entries import Entries, Entry
+from ..._inspection.steps import changes, is_of_long_texts, plain_state
+from ..._inspection.text import brief, count, duration, ranges, size, when
+from ..._inspection.threads import Outcome, open_subgraphs, subgraph_lane
 from ..._limits import check_name
 from ..._log.doubt_pages import all_doubts
 from ..._recorder.timeline import Timeline
 from ..._reports import moment
 from ..._secrets.sealing import Sealer
-from ..._snapshots import step_differences, step_trees, unsealer
-from ..._values.diff import ABSENT
+from ..._snapshots import step_trees, unsealer
 from ..._values.encode import encode_in_memory
 from ..._values.plain import to_plain
-from ..._values.tree import path_text, read_tree
-from ..entries import Entries, Entry
+from ..._values.tree import read_tree
 from ..exits import UsageError
 from ..json_input import Input
 from ..options import (
@@ -36,16 +38,14 @@ from ..options import (
     load_keyring,
     open_store,
 )
-from ..outline import brief, say_outline
+from ..outline import say_outline
 from ..output import say, say_json, say_json_list, status
 from ..progress import progress
-from ..text import count, duration, ranges, size, when
 from ..text_diff import say_changed_lines
-from ..threads import Outcome, open_subgraphs, subgraph_lane
+from ..threads import say_outcome
 from .folders import save_folder
 
 _CUT_NOTICE = "Long values are cut; --json gives them whole.", "dim"
-_LONG_TEXT = 100  # characters
 _SIDES = {"old": ("- ", "red"), "new": ("+ ", "green")}
 
 
@@ -125,7 +125,7 @@ def restore(
         except MissingKey as error:
             hint = "give its key with --key-file, or choose fields that are not sealed with --field"
             raise MissingKey(f"{error}; {hint}") from None
-    say_json(_plain_state(trees))
+    say_json(plain_state(trees))
 
 
 def show(
@@ -170,7 +170,7 @@ def show(
         stored_label = encode_in_memory(manifest.note.get("label"))
         label = to_plain(read_tree(stored_label, unsealer(engine, reveal)))
         has_doubts = bool(outcome and all_doubts(engine.backend, view.head))
-    step_id, time, state = manifest.id.hex(), moment(manifest.time), _plain_state(trees)
+    step_id, time, state = manifest.id.hex(), moment(manifest.time), plain_state(trees)
     lane = manifest.note.get("lane", "") if is_thread else ""
     if as_json:
         where: dict[str, Any] = {"run": run, "step": manifest.step, "id": step_id}
@@ -184,7 +184,7 @@ def show(
     if sum(say_outline(name, value) for name, value in state.items()):
         say(_CUT_NOTICE)
     if outcome:
-        outcome.say(with_status=not has_doubts)
+        say_outcome(outcome, with_status=not has_doubts)
     for name in subgraphs:
         say((f"`--subgraph {shlex.quote(name)}` shows the state inside it.", "dim"))
 
@@ -216,27 +216,16 @@ def diff(
 ) -> None:
     """Show what changed between two steps."""
     with open_store(location, key_file) as store:
-        found = list(step_differences(store._engine, run_key(run), (old, new), reveal=reveal))
-    changes = [
-        {"path": path_text(path)}
-        | {side: to_plain(t) for side, t in zip(_SIDES, trees, strict=True) if t is not ABSENT}
-        for path, *trees in found
-    ]
+        found = list(changes(store._engine, run_key(run), old, new, reveal=reveal))
     if as_json:
-        say_json_list(changes)
+        say_json_list(found)
         return
     was_cut = False
-    for change in changes:
-        texts = [text for side in _SIDES if type(text := change.get(side)) is str]
-        is_long = any(len(text) > _LONG_TEXT or "\n" in text for text in texts)
-        if len(texts) == 2 and is_long and texts[0] != texts[1]:
-            was_cut |= say_changed_lines(change["path"], *texts)
+    for change in found:
+        if is_of_long_texts(change):
+            was_cut |= say_changed_lines(change["path"], change["old"], change["new"])
             continue
         for side, (mark, style) in _SIDES.items():
             if side in change:
                 was_cut |= say_outline(change["path"], change[side], mark=mark, style=style)
-    say((f"{count(len(changes), 'change')}.", "dim"), " ", _CUT_NOTICE if was_cut else "")
-
-
-def _plain_state(trees: dict[str, Any]) -> dict[str, Any]:
-    return {name: to_plain(tree) for name, tree in trees.items()}
+    say((f"{count(len(found), 'change')}.", "dim"), " ", _CUT_NOTICE if was_cut else "")

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ..._inspection.text import count, size
 from ..._maintenance.archive import export_runs
 from ..._maintenance.salvage import remains_in, remains_of, salvage
 from ..._maintenance.transfer import copy_runs
@@ -29,7 +30,6 @@ from ..options import (
 from ..output import fields_of, say, say_json
 from ..progress import progress
 from ..receiving import receiving_store
-from ..text import count, size
 from .upkeep import _say_damage as say_damage
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ..._errors import AFTER_DAMAGE, InvalidInput
+from ..._inspection.text import count, ranges, size
 from ..._log.operations import now
 from ..._maintenance.gc import collect
 from ..._maintenance.retention import Policy
@@ -14,7 +15,6 @@ from .. import exits
 from ..options import AsJson, DryRun, KeyFile, StoreLocation, as_texts, open_store
 from ..output import fields_of, say, say_json
 from ..progress import progress
-from ..text import count, ranges, size
 
 
 def gc(

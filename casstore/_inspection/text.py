@@ -1,7 +1,9 @@
 """Numbers, times and untrusted strings as short, harmless text."""
 
+import json
 import re
 from datetime import datetime
+from typing import Any
 
 _JOINERS = "\u200c\u200d"  # emoji and Persian need these, and they reorder nothing
 # Greedy, since a password that was not percent-encoded can hold anything.
@@ -22,6 +24,16 @@ def without_passwords(text: str) -> str:
 
 def cut(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def brief(value: Any, length: int) -> str:
+    """As JSON on one line. However large the value, only its start is looked at."""
+    text = ""
+    for piece in json.JSONEncoder(ensure_ascii=False).iterencode(value):
+        text += piece
+        if len(text) > length:
+            break
+    return cut(text, length)
 
 
 def count(number: int, noun: str) -> str:

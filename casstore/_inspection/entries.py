@@ -1,5 +1,6 @@
 """The entries of a run's log as plain data. Their keys are those of `log --json`."""
 
+import math
 from typing import Any
 
 from .._engine import Engine
@@ -16,7 +17,7 @@ from .._snapshots import unsealer
 from .._values.encode import encode_in_memory
 from .._values.plain import to_plain
 from .._values.tree import Encoded, read_tree
-from .outline import brief
+from .text import brief, size
 
 Entry = dict[str, Any]
 
@@ -24,7 +25,11 @@ _SHORT_LENGTH = 200
 
 
 class Entries:
-    def __init__(self, engine: Engine, timeline: Timeline, *, reveal: bool) -> None:
+    def __init__(
+        self, engine: Engine, timeline: Timeline, *, reveal: bool, max_bytes: float = math.inf
+    ) -> None:
+        """A value of over `max_bytes` is not read, and its size stands in for it."""
+        self._max_bytes = max_bytes
         self._engine = engine
         self._view = timeline.view
         self._kind = timeline.head.kind
@@ -42,7 +47,7 @@ class Entries:
         """The exception that ended the last recording, and then its causes."""
         return [
             {
-                "type": _class_name(record.note["failure"]),
+                "type": class_name(record.note["failure"]),
                 "message": (values := self._values(record, "error", "traceback"))["error"],
                 "traceback": values["traceback"],
             }
@@ -73,7 +78,7 @@ class Entries:
             "seconds": note["took"] / 1e6 if "took" in note else None,
             "depth": line.depth,
             "args": values["args"],
-            "error": _class_name(note["raised"][0]) if "raised" in note else None,
+            "error": class_name(note["raised"][0]) if "raised" in note else None,
             "id": line.id,
             "result": values["result"],
             "error_details": values["error"],
@@ -83,16 +88,19 @@ class Entries:
         """What a LangGraph task added to a checkpoint. It can write to a channel several times."""
         kind, note = kind_named(self._kind), record.note
         writes = [
-            {"channel": kind.shown_name(note, name), "value": self._plain(data)}
-            for name, data in self._view.load(record).items()
+            {"channel": kind.shown_name(note, name), "value": value}
+            for name, value in self._values(record, *record.names).items()
         ]
         entry = {"type": "writes", "time": moment(record.time), "task": str(note.get("path", ""))}
         return entry | owner | {"writes": writes}
 
     def _values(self, record: Manifest, *names: str) -> dict[str, Any]:
         """None for a field that it lacks."""
-        stored = self._view.load(record, [name for name in names if name in record.names])
-        return dict.fromkeys(names) | {name: self._plain(data) for name, data in stored.items()}
+        fields = zip(record.names, record.fields.values(), strict=True)
+        sizes = {name: field.size for name, field in fields if name in names}
+        unread = {name: f"<{size(n)}>" for name, n in sizes.items() if n > self._max_bytes}
+        stored = self._view.load(record, [name for name in sizes if name not in unread])
+        return dict.fromkeys(names) | unread | {n: self._plain(data) for n, data in stored.items()}
 
     def _plain(self, data: Encoded) -> Any:
         return to_plain(read_tree(data, self._unseal))
@@ -113,5 +121,5 @@ def _short(value: Any) -> Any:
     return value if is_short else brief(value, _SHORT_LENGTH)
 
 
-def _class_name(qualified: str) -> str:
+def class_name(qualified: str) -> str:
     return qualified.rpartition(":")[2]
