@@ -7,9 +7,11 @@ from typing import Any
 from ._engine import Engine
 from ._errors import Corrupt, InvalidInput, MissingKey, Unserializable
 from ._format.framing import parsing
+from ._format.heads import Head
 from ._format.tags import Tag
 from ._log.around_damage import scan_around_damage
 from ._log.segment import Manifest
+from ._log.view import Values
 from ._reports import Snapshot, moment
 from ._values.decode import decode
 from ._values.diff import ABSENT, differences
@@ -71,10 +73,16 @@ def step_trees(
     """A step's fields without the user's classes."""
     view = engine.log.view(key)
     manifest, values = view.load_step(step, fields)
+    return manifest, checked_trees(engine, view.head, manifest, values, reveal=reveal)
+
+
+def checked_trees(
+    engine: Engine, head: Head, record: Manifest, values: Values, *, reveal: bool
+) -> dict[str, Any]:
     for name, data in values.items():
-        engine.guard.check(view.head, manifest, name, data)
+        engine.guard.check(head, record, name, data)
     unseal = unsealer(engine, reveal)
-    return manifest, {name: read_tree(data, unseal) for name, data in values.items()}
+    return {name: read_tree(data, unseal) for name, data in values.items()}
 
 
 def step_differences(

@@ -61,6 +61,12 @@ def test_the_growth_benchmark_times_every_operation(tmp_path):
     assert all(result["few_s"] > 0 < result["many_s"] for result in results)
 
 
+def test_the_viewer_benchmark_opens_every_view(tmp_path):
+    run_alone(f"viewer --steps 60 --samples 1 --out {tmp_path}")
+    views = json.loads((tmp_path / "viewer.json").read_text())["results"]["views"]
+    assert all(0 < view["bytes"] < 1_000_000 for view in views.values())
+
+
 @pytest.mark.parametrize(
     "command",
     ["bit_flips --flips 2 --truncations 1", "cli_damage --trials 1", "soak --kills 2"],

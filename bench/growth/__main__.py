@@ -28,7 +28,6 @@ from . import stores
 
 COUNT, SAMPLES, LIMIT = 100_000, 100, 2
 MEMORY_BYTES = 1 << 30  # for each process, not counting mapped files
-IN_MEMORY = "/dev/shm"  # building there spares a flush for each item
 
 
 class Case(NamedTuple):
@@ -117,7 +116,7 @@ def _processes(count):
 def _build(name, counts, paths, urls):
     if not paths[-1].exists():
         print(f"building {name}...", file=sys.stderr)
-        with tempfile.TemporaryDirectory(dir=IN_MEMORY if _has_room() else None) as scratch:
+        with tempfile.TemporaryDirectory(dir=stores.scratch_place()) as scratch:
             for start, stop, path in zip((0, *counts), counts, paths, strict=False):
                 with casstore.open(scratch) as store:
                     CASES[name].build(store, range(start, stop))
@@ -125,10 +124,6 @@ def _build(name, counts, paths, urls):
     for path, url in zip(paths, urls or (), strict=False):
         with casstore.open(path) as source, casstore.open(url) as target:
             source.copy(target)
-
-
-def _has_room():
-    return os.path.isdir(IN_MEMORY) and shutil.disk_usage(IN_MEMORY).free > MEMORY_BYTES
 
 
 def _measure(name, counts, paths, urls, samples):

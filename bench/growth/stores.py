@@ -1,5 +1,7 @@
 """Stores of many runs, calls or effects. Each function adds the items with these numbers."""
 
+import os
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypedDict
@@ -12,6 +14,12 @@ from casstore.langgraph import CasstoreSaver
 RUN = "job"
 THREAD = {"configurable": {"thread_id": RUN}, "recursion_limit": 1 << 30}
 BATCH = 20  # calls between two saves, or in one node
+
+
+def scratch_place():
+    """Memory, if it has room: building there spares a flush for each item."""
+    has_room = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 1 << 30
+    return "/dev/shm" if has_room else None
 
 
 @dataclass(frozen=True)

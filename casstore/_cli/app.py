@@ -7,7 +7,20 @@ import typer
 
 from . import exits
 from .output import say
-from .verbs import audit, demo, folders, keys, log, redact, runs, steering, steps, transfer, upkeep
+from .verbs import (
+    audit,
+    demo,
+    folders,
+    keys,
+    log,
+    redact,
+    runs,
+    steering,
+    steps,
+    transfer,
+    ui,
+    upkeep,
+)
 
 # typer does not export this class, and takes it from click or from its own copy by version.
 _ParseError: Any = typer.BadParameter.__base__
@@ -15,7 +28,7 @@ _ParseError: Any = typer.BadParameter.__base__
 _PANELS: dict[str, list[Any]] = {
     "Try it": [demo.demo],
     "In and out": [steps.save, steps.restore, folders.checkout],
-    "Look": [runs.runs, log.log, steps.show, steps.diff, runs.stats],
+    "Look": [ui.ui, runs.runs, log.log, steps.show, steps.diff, runs.stats],
     "Change runs": [runs.fork, runs.rm],
     "Steer": [steering.answer, steering.forget, steering.resolve],
     "Maintain": [upkeep.gc, upkeep.verify, transfer.copy, transfer.export, transfer.import_],

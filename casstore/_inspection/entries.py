@@ -45,14 +45,12 @@ class Entries:
 
     def failure(self) -> list[Entry]:
         """The exception that ended the last recording, and then its causes."""
-        return [
-            {
-                "type": class_name(record.note["failure"]),
-                "message": (values := self._values(record, "error", "traceback"))["error"],
-                "traceback": values["traceback"],
-            }
-            for record in last_failure(self._view)
-        ]
+        return list(map(self.exception, last_failure(self._view)))
+
+    def exception(self, record: Manifest) -> Entry:
+        values = self._values(record, "error", "traceback")
+        name = class_name(record.note["failure"])
+        return {"type": name, "message": values["error"], "traceback": values["traceback"]}
 
     def _step(self, step: Manifest) -> Entry:
         return {

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
+from .._format.heads import LANGGRAPH
 from .._kinds.langgraph import paths
 from .._kinds.langgraph.standing import task_name
+from .._log.segment import Manifest
 from .._recorder.entries import OK
 from .._recorder.timeline import FORGOTTEN
 from .entries import Entry
@@ -17,9 +19,19 @@ def status_of(entry: Entry) -> str:
     if entry["type"] == "step":
         return "saved" if entry["safe"] else "unsafe"
     if entry["type"] == "writes":
-        stops = (_WRITE_STATUSES.get(write["channel"]) for write in entry["writes"])
-        return next(filter(None, stops), "saved")
+        return _status_of_channels(write["channel"] for write in entry["writes"])
     return str(entry["status"])
+
+
+def write_status(kind: str, record: Manifest) -> str | None:
+    """As `status_of`, with no value read. None unless the record holds a task's writes."""
+    if kind != LANGGRAPH or record.is_step or "call" in record.note:
+        return None
+    return _status_of_channels(paths.channel_of(record.note, name) for name in record.names)
+
+
+def _status_of_channels(channels: Iterable[str]) -> str:
+    return next(filter(None, map(_WRITE_STATUSES.get, channels)), "saved")
 
 
 def label_text(step: Entry, room: int) -> str:

@@ -17,6 +17,10 @@ A step saved by a recording also says how it relates to the log:
     start   the attempt that saved it, if that went through the run again from its start
     handling  an exception was being handled, which a replay of the run may never meet
 
+The first record of each later attempt, be it a step or an entry, has:
+
+    restart the status in which the attempt found the run, and the attempt's number
+
 The recorder's entries are described in `_recorder/entries.py`.
 """
 
@@ -76,7 +80,7 @@ def _is_sound(key: str, value: Any) -> bool:
     if key in _ITEM_TYPES:
         is_typed = type(value) is list and set(map(type, value)) <= {_ITEM_TYPES[key]}
         return is_typed and bool(value or key != "raised")
-    if key == "scope":
+    if key in ("scope", "restart"):
         return type(value) is list and list(map(type, value)) == [str, int]
     return key not in _TYPES
 

@@ -77,7 +77,11 @@ def open_doubts(engine: Engine, head: Head) -> list[bytes]:
 
 def waiting_for(engine: Engine, head: Head) -> tuple[str, ...]:
     """The names of its unanswered questions."""
-    return tuple(question.name for question in _left_open(engine, head, heads.WAITING).values())
+    return tuple(question.name for question in open_questions(engine, head).values())
+
+
+def open_questions(engine: Engine, head: Head) -> dict[bytes, Head]:
+    return _left_open(engine, head, heads.WAITING)
 
 
 def is_unsettled(engine: Engine, head: Head) -> bool:

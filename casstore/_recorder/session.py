@@ -77,6 +77,7 @@ class Session:
         self.is_sequential = True  # all calls have come from the block's own thread and task
         self._outer_error = sys.exception()  # being handled around the whole block
         self._map_has_failed = False  # since the last safe snapshot
+        self._restart: Note = {}  # for the note of this attempt's first record
         self.effect_locks = EffectLocks()
         self.failures = Failures()
         self.streams = OpenStreams()
@@ -128,7 +129,9 @@ class Session:
     def _claim(self, head: Head) -> None:
         check_contract(self.guard.contract._encoded, head)
         claim = Write(self.key, new=Head(self.name), claims=True, status=heads.RUNNING)
+        ending = head.status
         self.head = head = self.engine.log.append(claim).head
+        self._restart = {"restart": [ending, head.attempt]} if head.attempt > 1 else {}
         self._is_holder = Expect(
             {"family": head.family, "attempt": head.attempt, "status": heads.RUNNING},
             RunLocked,
@@ -197,9 +200,14 @@ class Session:
         settles: Collection[bytes] = (),
     ) -> list[Write]:
         """`doubts` and `settles` add effects to the run's open ones, and remove them."""
+        records = [*(call_draft(self.guard, note, {}) for note in verdicts), *drafts]
+        if records and self._restart:
+            with self.lock:
+                restart, self._restart = self._restart, {}
+            records[0] = records[0]._replace(note=records[0].note | restart)
         own = Write(
             self.key,
-            [*(call_draft(self.guard, note, {}) for note in verdicts), *drafts],
+            records,
             expect=[self._is_holder],
             is_holder=True,
             status=status,

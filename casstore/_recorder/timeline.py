@@ -1,10 +1,10 @@
 """A run's snapshots and calls in order, each call put together from its entries."""
 
 from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from .._engine import Engine
@@ -29,6 +29,7 @@ _MARGIN_RECORDS = 32  # read before the last lines, for the calls around them
 
 class Line(NamedTuple):
     record: Manifest  # a step, or a call's last entry
+    first: int  # the position of its first entry
     depth: int = 0
     status: str = ""  # of a call, as `casstore log` words it
     call_status: str = ""  # and as `Run.calls` does
@@ -85,27 +86,41 @@ class Timeline:
         for record in self.view.scan(start, self.head.last):
             first, depth = grouping.add(record)
             if first == record.position or first in waiting:
-                waiting[first] = Line(record, depth)
+                waiting[first] = Line(record, first, depth)
             while waiting:
                 first, line = next(iter(waiting.items()))
                 if _is_unfinished(line.record):
                     if len(waiting) < _WINDOW_LINES:
                         break
                     late = self._late_entries(first) if late is None else late
-                    line = Line(self.view.at(late[first]), line.depth) if first in late else line
+                    if first in late:
+                        line = line._replace(record=self.view.at(late[first]))
                 del waiting[first]
                 yield line
         yield from waiting.values()
 
-    def last(self, count: int, wanted: Filter) -> list[Line]:
+    def first(self, count: int, wanted: Callable[[Line], bool], start: int) -> list[Line]:
+        """Of the lines that begin at `start` or later."""
+        lines = self.lines(self._back_from(start, _MARGIN_RECORDS))
+        return list(islice((line for line in lines if line.first >= start and wanted(line)), count))
+
+    def last(
+        self, count: int, wanted: Callable[[Line], bool], stop: int = positions.END
+    ) -> list[Line]:
+        """Of the lines that begin before `stop`."""
         records = 2 * count + _MARGIN_RECORDS
         while True:
-            earlier = islice(self.view.scan_back(self.head.last), records, None)
-            start = next((record.position for record in earlier), 0)
-            lines = deque(filter(wanted.passes, self.lines(start)), count)
+            start = self._back_from(stop, records)
+            earlier = takewhile(lambda line: line.first < stop, self.lines(start))
+            lines = deque(filter(wanted, earlier), count)
             if len(lines) == count or not start:
                 return list(lines)
             records *= 8
+
+    def _back_from(self, position: int, records: int) -> int:
+        """The position that many records earlier, or 0."""
+        earlier = islice(self.view.scan_back(min(position, self.head.last)), records, None)
+        return next((record.position for record in earlier), 0)
 
     def call(self, call_id: str) -> Line:
         """The id that a call had before it ended still finds it."""

@@ -1,0 +1,1 @@
+"""The viewer: pages that are rendered here, and a small script that loads their slow parts."""

@@ -1,6 +1,7 @@
 """The demo verb."""
 
 import shlex
+import shutil
 import tempfile
 from contextlib import ExitStack
 from typing import Annotated
@@ -24,18 +25,15 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Record a small agent, kill it, resume it, and show the savings."""
-    with ExitStack() as stack:
-        place = location
-        if place is None:
-            place = stack.enter_context(tempfile.TemporaryDirectory(prefix="casstore-demo-"))
-        store = stack.enter_context(open_store(place, key_file, create=True))
-        outcome = tell(store, place, (lambda *spans: None) if as_json else say)
-    if as_json:
-        say_json(outcome)
-    elif location is None:
-        say(
-            ("To keep the run and look inside: ", "dim"), ("casstore demo --store demo.cas", "cyan")
-        )
-    else:
-        command = f"casstore log {outcome.run} --store {shlex.quote(without_passwords(location))}"
-        say(("To look inside: ", "dim"), (command, "cyan"))
+    place = tempfile.mkdtemp(prefix="casstore-demo-") if location is None else location
+    with ExitStack() as unwanted:
+        if location is None:
+            unwanted.callback(shutil.rmtree, place)
+        with open_store(place, key_file, create=True) as store:
+            outcome = tell(store, place, (lambda *spans: None) if as_json else say)
+        if as_json:
+            say_json(outcome)
+            return
+        unwanted.pop_all()
+    command = f"casstore ui --store {shlex.quote(without_passwords(place))}"
+    say(("To look through the run in your browser: ", "dim"), (command, "cyan"))

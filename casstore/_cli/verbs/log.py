@@ -70,7 +70,8 @@ def log(
         timeline = Timeline(engine, run_key(run))
         reader = Entries(engine, timeline, reveal=reveal)
         failure, questions, doubts, outcome = ending_of(engine, timeline, reveal=reveal)
-        lines = timeline.last(last, wanted) if last else filter(wanted.passes, timeline.lines())
+        passes = wanted.passes
+        lines = timeline.last(last, passes) if last else filter(passes, timeline.lines())
         entries: Iterable[Entry] = map(reader.of, lines)
         if as_json:
             entries = map(shortened, entries) if short else entries
