@@ -33,7 +33,7 @@ def _heads(engine: Engine) -> Iterator[Head]:
 
 
 def _stored_bytes(engine: Engine, head: Head) -> int:
-    total, chunks = 0, set()
+    total, chunks = 0, set[bytes]()
     for key in (heads.run_key(head.name), *effect_keys(engine.backend, head.family)):
         view = engine.log.view(key)
         size, named = view.consistently(_rows, view)

@@ -47,7 +47,7 @@ def grouped(number: int) -> str:
 
 def with_code(message: str) -> Markup:
     """For casstore's own messages, which put commands in backticks."""
-    pieces = (visible(piece) for piece in message.split("`"))
+    pieces = str(visible(message)).split("`")
     code = Markup("<code>{}</code>")
     return Markup().join(code.format(p) if n % 2 else p for n, p in enumerate(pieces))
 

@@ -41,7 +41,7 @@ def record() -> str:
     before, after = neighbours(subject.view, manifest) if manifest.is_step else (None, None)
     has_other = bool(request.args.get("other", "").strip())
     other = subject.view.step(integer("other", 0)).step if has_other else before
-    page = {"head": head, "subject": subject, "tab": tab, "other": other}
+    page: dict[str, Any] = {"head": head, "subject": subject, "tab": tab, "other": other}
     if "part" in request.args:
         return render_template(f"tabs/{tab}.html", **page, **_content(subject, tab, other))
     is_slow = manifest.size > _SLOW_BYTES and tab != "values"
