@@ -21,7 +21,7 @@ from .._format.records import header_length
 from .._format.tags import CONTENT_INDEX, Tag
 from .._values.encode import Encoder, container_header, has_plain_keys
 from .._values.naming import Refusal
-from .._values.tree import SCALARS, Tagged, is_secret
+from .._values.tree import SCALARS, Tagged, expect, is_secret
 from .growing_texts import GrowingTexts, long_text_at
 from .keys import KeyProvider, Keyring, checked_key
 
@@ -118,7 +118,7 @@ class Sealer:
             wanted, rule, mac, stream = payload[:4]
             key = self.key_with_id(wanted)
             context = key.context(rule)
-            if not hmac.compare_digest(mac, key.mac(context, stream)):
+            if not hmac.compare_digest(mac, key.mac(context, expect(bytes, stream))):
                 raise Corrupt("a sealed value was altered")
             try:
                 sealed = list(_split(stream))

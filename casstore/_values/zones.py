@@ -167,7 +167,7 @@ def _library_zone(name: str, arguments: list[Any]) -> Any:
     if name == "gettz" and not _KEY.fullmatch(expect(str, arguments[0])):
         raise ValueError("not the key of a time zone")
     zone = None
-    with suppress(KeyError):  # pytz's answer to an unknown key
+    with suppress(KeyError, OSError):  # for a key that pytz lacks, or that is too long
         zone = library_class(_MAKERS[name], name)(*arguments)
     if zone is None:
         raise Unserializable(f"this machine lacks the time zone {arguments[0]!r}")

@@ -164,3 +164,15 @@ def test_stored_nesting_cannot_overflow_the_stack():
             decode(encoded)
 
     fuzz(case, 1)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        Tagged(Tag.OTHER_ZONE, ["gettz", "Europe/" + "x" * 300]),
+        Tagged(Tag.SEALED, [*SEALER.seal_encoded(b"\0").payload[:3], array("<f8", [1], bytes(8))]),
+    ],
+)
+def test_what_a_library_refuses_is_a_casstore_error(node):
+    with pytest.raises(casstore.Error):
+        decode(packed(node), UNSEAL)
