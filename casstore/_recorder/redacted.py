@@ -3,11 +3,12 @@
 The job may give the marker, from its restored state, or the text, from its own input.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from .._format.framing import from_utf8, parsing
+from .._format.framing import from_utf8, parsing, utf8
 from .._log.notes import Note
 from .._maintenance.redaction.replacement import MARKS, Replacement, stands_for
+from .._maintenance.redaction.spellings import unescaped
 from .._maintenance.redaction.values import ValueRedactor
 from .._values.encode import encode_in_memory
 from .._values.tree import Encoded, Unseal, read_tree
@@ -15,6 +16,7 @@ from .._values.tree import Encoded, Unseal, read_tree
 Marks = Mapping[str, int]  # from each marker to the check of its text
 
 _CONTEXT_BYTES = 3
+_NO_ARGUMENTS = b"\x80"
 
 
 def marks_in(note: Note) -> Marks:
@@ -30,14 +32,38 @@ def in_clear(values: Mapping[str, Encoded], unseal: Unseal) -> dict[str, bytes]:
     return {name: encode_in_memory(read_tree(data, unseal)) for name, data in values.items()}
 
 
-def replacements_in(live: bytes, stored: bytes, marks: Marks) -> list[Replacement]:
-    """The texts that `live` has after the same few bytes as `stored` has their markers."""
-    found = []
+def replacements_in(live: bytes, stored: Iterable[bytes], marks: Marks) -> list[Replacement]:
+    """The texts that `live` has, perhaps escaped, after the same few bytes as their markers."""
+    ours, theirs = _texts([live]), unescaped(_texts(stored))
+    found: dict[str, Replacement] = {}
+    while True:  # the bytes before a text may be the end of another
+        forms = set(zip(unescaped(ours), theirs, strict=True))
+        unknown = {marker: check for marker, check in marks.items() if marker not in found}
+        if not (new := [each for pair in forms for each in _recognised(*pair, unknown)]):
+            return list(found.values())
+        for replacement in new:
+            found[replacement.marker] = replacement
+            ours = replacement.in_bytes(ours)
+
+
+def _recognised(live: bytes, stored: bytes, marks: Marks) -> Iterator[Replacement]:
     for marker, check in marks.items():
-        for context in {part[-_CONTEXT_BYTES:] for part in stored.split(marker.encode())[:-1]}:
-            texts = {live[at : at + len(marker)] for at in _ends_of(context, live)}
-            found += [(text, marker) for text in texts if stands_for(marker, check, text)]
-    return [Replacement(from_utf8(text), marker) for text, marker in set(found) if _is_text(text)]
+        contexts = {part[-_CONTEXT_BYTES:] for part in stored.split(marker.encode())[:-1]}
+        texts = {live[at : at + len(marker)] for each in contexts for at in _ends_of(each, live)}
+        for text in texts:
+            if stands_for(marker, check, text) and _is_text(text):
+                yield Replacement(from_utf8(text), marker)
+
+
+def _texts(values: Iterable[bytes]) -> bytes:
+    """All their strings and bytes. The encoding's own bytes would change with a text's length."""
+    pending, texts = list(map(read_tree, values)), [b""]
+    while pending:
+        if type(value := pending.pop()) in (str, bytes):
+            texts.append(utf8(value) if type(value) is str else value)
+        elif isinstance(value, list | tuple | dict):
+            pending += value.items() if isinstance(value, dict) else value
+    return bytes(_CONTEXT_BYTES).join(texts)
 
 
 def masked(values: Mapping[str, bytes], replacements: list[Replacement]) -> dict[str, bytes]:
@@ -55,8 +81,8 @@ def masked_alike(
         in_clear({name: values[name] for name in ("args", "check") if name in values}, unseal)
         for values in (ours, theirs)
     )
-    one, other = live.get("args", b""), stored.get("args", b"")
-    found = replacements_in(one, other, marks) + replacements_in(other, one, marks)
+    one, other = (side.get("args", _NO_ARGUMENTS) for side in (live, stored))
+    found = replacements_in(one, [other], marks) + replacements_in(other, [one], marks)
     return masked(live, found), masked(stored, found)
 
 

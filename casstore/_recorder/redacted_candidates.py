@@ -48,7 +48,7 @@ class RedactedCandidates:
             return None
         stored = (self._arguments(slot)["args"] for slot in self._slots if not slot.is_taken)
         unknown = {m: check for m, check in self._marks.items() if m not in self._known}
-        guessed = replacements_in(live["args"], b"".join(stored), unknown) if unknown else []
+        guessed = replacements_in(live["args"], stored, unknown) if unknown else []
         if slot := self._first_like(masked(live, [*self._known.values(), *guessed])):
             self._known |= {replacement.marker: replacement for replacement in guessed}
         else:

@@ -7,7 +7,7 @@ from . import entries
 from .call import Call
 from .identity import changed_arguments, no_key
 from .ledger import Effect
-from .redacted import holds_marker, in_clear, marks_in
+from .redacted import holds_marker, in_clear, marks_in, masked_alike
 from .session import Session
 
 
@@ -41,7 +41,8 @@ def key_before_redaction(session: Session, call: Call, business_id: bytes) -> by
 def _is_same(effect: Effect, call: Call, business_id: bytes, unseal: Unseal) -> bool:
     """A stored id with no marker in it may have been computed from the text."""
     stored_id = effect.values.get("id")
-    if stored_id and holds_marker(stored_id, marks_in(effect.note)):
-        comparer = Comparer("loose")
-        return comparer.digest(stored_id, unseal) == comparer.digest(business_id, unseal)
+    if stored_id and holds_marker(stored_id, marks := marks_in(effect.note)):
+        ids = masked_alike({"args": business_id}, {"args": stored_id}, marks, unseal)
+        ours, theirs = (Comparer("loose").digest(each["args"], unseal) for each in ids)
+        return ours == theirs
     return not changed_arguments(call.spec, unseal, call.values, effect.values, effect.note)

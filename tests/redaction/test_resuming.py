@@ -1,8 +1,10 @@
 """A job is killed, the store is redacted, and the job goes on in a new process."""
 
 import hashlib
+import json
 import uuid
 from contextlib import suppress
+from urllib.parse import quote
 
 import pytest
 
@@ -223,3 +225,40 @@ def test_a_redaction_that_was_killed_can_be_run_again(path, tally, commits):
     assert ANN.encode() not in stored_bytes(path)[0]
     in_child(job, path, tally, "state")
     assert tally.counts() == ONCE_EACH
+
+
+ZOE = "Zoë.Müller@example.com"
+FORMS = {
+    "a URL": quote,
+    "JSON": lambda who: json.dumps({"to": who, "cc": who}),
+    "beside another person": lambda who: f"{who}>{BOB}",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("source", ["state", "input"])
+@pytest.mark.parametrize("saves", [False, True])
+def test_nothing_repeats_for_a_text_inside_another(store, tally, form, source, saves):
+    @casstore.tool
+    def order(address):
+        return uuid.uuid4().hex
+
+    @casstore.effect(id=lambda key, address: key)
+    def send(key, address):
+        tally.add("send")
+
+    def work():
+        with store.record("job") as run:
+            state = run.resume({"who": ZOE})
+            if not run.latest():
+                run.save(state)
+            address = FORMS[form](state["who"] if source == "state" else ZOE)
+            send(address, address)
+            send("fixed" if saves else order(address), address)
+            if saves:
+                run.save(state)
+
+    work()
+    assert store.redact(ZOE).unreached == store.redact(BOB).unreached == []
+    work()
+    assert tally["send"] == 2

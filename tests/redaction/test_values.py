@@ -207,3 +207,32 @@ def test_every_step_is_as_if_it_had_been_saved_with_the_marker(tmp_path_factory,
         assert [run.restore(n) for n in range(len(states))] == replaced(states, marker)
         assert marker != ANN
         assert store.verify().ok
+
+
+@pytest.mark.parametrize(
+    ("text", "spelled"),
+    [
+        ("Zoë Müller", r"Zo\u00EB M\u00FCller"),
+        ("key/with/slashes", r"key\/with\/slashes"),
+        ("Smith & Sons", r"Smith \u0026 Sons"),
+        ('🙂 "a\\b"\n', json.dumps('🙂 "a\\b"\n')[1:-1]),
+        ('Émile "a/b"', json.dumps(json.dumps('Émile "a/b"')[1:-1])[1:-1]),
+        ("ann+x@example.com", "ann%2bx@example.com"),
+        ("50% of Zoë", "50%25+of+Zo%C3%AB"),
+    ],
+)
+def test_an_encoder_may_escape_any_of_its_characters(store, text, spelled):
+    store.run("r").save({"text": f"<{spelled}>", "bytes": f"<{spelled}>".encode()})
+    store.redact(text)
+    state = store.run("r").restore()
+    assert re.fullmatch("<[a-z0-9-]+>", state["text"])
+    assert state["bytes"].decode() == state["text"][:-1].ljust(len(spelled) + 1, "x") + ">"
+
+
+def test_a_deleted_runs_name_leaves_the_effects_of_its_fork(any_store, location):
+    with any_store.record(f"ticket-{ANN}") as run:
+        casstore.effect(id=lambda: "invoice", name="pay")(lambda: None)()
+        run.save({})
+    any_store.run(f"ticket-{ANN}").fork("ticket-17")
+    any_store.delete(f"ticket-{ANN}")
+    assert erase(any_store, location).runs == ["ticket-17"]

@@ -172,9 +172,15 @@ class RunRedactor:
             if key in _USERS_NOTE_KEYS or (key == "call" and is_question):
                 new = ormsgpack.Fragment(self._redact(manifest, key, data, ()))
                 note |= read_note(encode_note({key: new}))
+            elif key == "run" and type(value) is bytes and self._is_gone(value):
+                note[key] = self._replacement.in_bytes(value)
             elif type(value) is not bytes and self._replacement.is_in(data):
                 self._report(manifest, key, IN_IDENTIFIER)
         return note
+
+    def _is_gone(self, run: bytes) -> bool:
+        """An effect names the run that began it. While that exists, its name is reported."""
+        return self._view.backend.read(run, None, 0)[0] is None
 
     def _redact(self, record: Manifest, name: str, data: bytes, streams: tuple[Path, ...]) -> bytes:
         new, problems = self._values.redact(data, streams)

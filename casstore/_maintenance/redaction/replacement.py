@@ -3,21 +3,21 @@
 The marker has as many bytes as the text, so files and binary values keep their layout.
 """
 
-import json
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from urllib.parse import quote, quote_plus
 
 from blake3 import blake3
 
 from ..._errors import InvalidInput
 from ..._format.framing import from_utf8, utf8
+from .spellings import MAX_GROWTH, pattern_of, unescaped_part
 
 MIN_BYTES, MAX_BYTES = 6, 64 << 10
 MARKS = "redacted"  # a key of a call's note: from each marker to the check of its text
 _WORD = "redacted"
 _LEAST_DIGITS, _MOST_DIGITS = 4, 8
 _CHECK_BITS = 20
+_WIDE_ENCODINGS = ("utf-16-le", 2), ("utf-16-be", 2), ("utf-32-le", 4)  # the last is NumPy's
 
 
 def check_text(text: object) -> None:
@@ -60,32 +60,32 @@ class Replacement:
 
     def __init__(self, text: str, marker: str) -> None:
         self.text, self.marker = text, marker
-        data = utf8(text)
-        escaped = (
-            *(json.dumps(text, ensure_ascii=ascii)[1:-1] for ascii in (False, True)),
-            *(quote(data), quote(data, safe=""), quote_plus(data)),
-        )
-        self._pairs = {
-            old: _fitted(marker, len(old)).encode() for old in map(utf8, (text, *escaped))
-        }
-        for encoding, width in (("utf-16-le", 2), ("utf-32-le", 4)):  # Windows' files, and NumPy
+        self._anchor, self._pattern = unescaped_part(text), pattern_of(text)
+        self._longest = MAX_GROWTH * len(utf8(text))
+        self._wide = {}
+        for encoding, width in _WIDE_ENCODINGS:
             old = text.encode(encoding, "surrogatepass")
-            self._pairs[old] = _fitted(marker, len(old) // width).encode(encoding)
+            self._wide[old] = _fitted(marker, len(old) // width).encode(encoding)
 
     @property
     def mark(self) -> dict[str, int]:
         return {self.marker: _check_of(self.marker, utf8(self.text))}
 
     def is_in(self, data: bytes | bytearray) -> bool:
-        return any(old in data for old in self._pairs)
+        is_narrow = self._anchor in data and self._pattern.search(data)
+        return bool(is_narrow) or any(old in data for old in self._wide)
 
     def in_bytes(self, data: bytes) -> bytes:
-        for old, new in self._pairs.items():
+        """Their length stays."""
+        if self._anchor in data:
+            data = self._pattern.sub(lambda old: _fitted(self.marker, len(old[0])).encode(), data)
+        for old, new in self._wide.items():
             data = data.replace(old, new)
         return data
 
     def in_text(self, text: str) -> str:
-        return from_utf8(self.in_bytes(utf8(text)))
+        """Each spelling becomes the bare marker, which is what a job gets if it escapes that."""
+        return from_utf8(self.in_bytes(self._pattern.sub(self.marker.encode(), utf8(text))))
 
     def in_field_name(self, name: str) -> str:
         """A workflow's state key stands there with its dots escaped, and must become the marker."""
@@ -94,7 +94,7 @@ class Replacement:
 
     def in_blocks(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
         """The end of each block is held back, since the text may go on in the next."""
-        held, overlap = b"", max(map(len, self._pairs))
+        held, overlap = b"", self._longest
         for block in blocks:
             data = self.in_bytes(held + block)
             held = data[-overlap:]
@@ -102,7 +102,7 @@ class Replacement:
         yield from filter(None, [held])
 
     def is_in_blocks(self, blocks: Iterable[bytes]) -> bool:
-        end, overlap = b"", max(map(len, self._pairs))
+        end, overlap = b"", self._longest
         for block in blocks:
             if self.is_in(data := end + block):
                 return True
