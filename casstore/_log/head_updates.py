@@ -4,10 +4,31 @@ from .._errors import ContractViolation, Corrupt, InvalidInput, NotFound, RunLoc
 from .._format import positions
 from .._format.contracts import is_as_strict
 from .._format.header import LOST_LATEST
-from .._format.heads import RUNNING, RUNS, Head, encode_head, name_in_key, new_head
+from .._format.heads import (
+    AGENT_FRAMEWORK,
+    LANGGRAPH,
+    MEMORY,
+    RUNNING,
+    RUNS,
+    SNAPSHOTS,
+    Head,
+    encode_head,
+    name_in_key,
+    new_head,
+)
 from ..backends import Backend, Change
 from . import doubt_pages
 from .operations import Draft, Write
+
+_WAYS_ON = {
+    SNAPSHOTS: (
+        "To go on, record with from_start=True, which replays the logged calls. If you save a whole"
+        " state or fork instead, the calls after that state are made anew"
+    ),
+    LANGGRAPH: "To go on, run `casstore fork` with --step, and use its name as the thread id",
+    AGENT_FRAMEWORK: "To go on, restore the workflow from a kept checkpoint, by its id",
+    MEMORY: "To go on, put the memory again",
+}
 
 
 def head_after(write: Write, head: Head | None, backend: Backend) -> Head:
@@ -48,10 +69,10 @@ def has_lost_latest(head: Head) -> bool:
 def check_latest_kept(head: Head) -> None:
     if has_lost_latest(head):
         kept = f"step {positions.step_at(head.latest)}" if head.steps else "none"
+        way_on = _WAYS_ON.get(head.kind, "")
         raise Corrupt(
             f"the latest step of run {head.name!r} was lost before the store was salvaged, and the"
-            f" newest that is kept is {kept}. `casstore log` lists those. To go on, record with"
-            " from_start=True, save a whole state, or run `casstore fork` with --step"
+            f" newest that is kept is {kept}. `casstore log` lists those. {way_on}"
         )
 
 

@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .. import NotFound
-from .._adapter import Runs, passing_over_damage
+from .._adapter import Runs, check_latest_kept, passing_over_damage
 from ._filters import Filter, StoredMetadata
 from ._thread import open_thread
 
@@ -30,6 +30,8 @@ def list_checkpoints(
 
     def keys(thread_id: Any) -> Iterator[tuple[str, str, Any]]:
         if thread := opened(thread_id):
+            if not (before or scope.get("checkpoint_id")):
+                check_latest_kept(thread.index.view.head)
             with suppress(NotFound):
                 for _, lane, key in thread.index.descending(only_lane):
                     yield key, lane, thread_id

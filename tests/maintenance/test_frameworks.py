@@ -95,3 +95,29 @@ def test_the_checkpoints_of_a_renamed_workflow_are_still_found_by_id(store, any_
     storage = CasstoreCheckpointStorage(any_store)
     found = [asyncio.run(storage.load(key)).state["with"] for key in ("old", "both", "new")]
     assert list(renamed) == ["flow"] and found == [["old", "both"], keys, keys]
+
+
+def test_a_salvaged_thread_lists_no_older_checkpoint_as_its_newest(store, backend, new_location):
+    for key in ("1", "2"):
+        put(CasstoreSaver(store), "hurt", key)
+    backend.commit((), {damage.stored(backend, HURT)[1][-1].chunks[-1]: bytes(100)})
+    with casstore.open(new_location()) as target:
+        store.copy(target, salvage=True)
+        with pytest.raises(casstore.Corrupt, match="its name as the thread id"):
+            next(CasstoreSaver(target).list(thread("hurt")))
+        target.run("hurt").fork("again", at=0)
+        assert CasstoreSaver(target).get_tuple(thread("again")).checkpoint["id"] == "1"
+
+
+def test_a_salvaged_workflow_goes_on_from_a_kept_checkpoint(store, backend, new_location):
+    for key in ("1", "2"):
+        save(CasstoreCheckpointStorage(store), key)
+    backend.commit((), {damage.stored(backend, HURT)[1][-1].chunks[-1]: bytes(100)})
+    with casstore.open(new_location()) as target:
+        store.copy(target, salvage=True)
+        storage = CasstoreCheckpointStorage(target)
+        with pytest.raises(casstore.Corrupt, match="by its id"):
+            asyncio.run(storage.get_latest(workflow_name="hurt"))
+        assert asyncio.run(storage.load("1")).state == {"blob": blob("1")}
+        save(storage, "3")
+        assert asyncio.run(storage.get_latest(workflow_name="hurt")).checkpoint_id == "3"
