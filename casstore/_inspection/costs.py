@@ -33,7 +33,8 @@ def _heads(engine: Engine) -> Iterator[Head]:
 
 
 def _stored_bytes(engine: Engine, head: Head) -> int:
-    total, chunks = 0, set[bytes]()
+    total = 0
+    chunks: set[bytes] = set()
     for key in (heads.run_key(head.name), *effect_keys(engine.backend, head.family)):
         view = engine.log.view(key)
         size, named = view.consistently(_rows, view)
@@ -47,7 +48,7 @@ def _stored_bytes(engine: Engine, head: Head) -> int:
 
 def _rows(view: View) -> tuple[int, set[bytes]]:
     """The bytes of its head and rows, and the chunks that those name."""
-    size, chunks = 0, set()
+    size, chunks = 0, set[bytes]()
     for row in (row for rows in stored_segments(view) for row in rows):
         size += len(row.data) + len(row.summary or b"") + sum(map(len, row.chunks))
         chunks.update(row.chunks)

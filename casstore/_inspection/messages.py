@@ -7,9 +7,10 @@ from .._values.plain import to_plain
 from .nodes import class_of, items, key_title, opened
 from .text import brief, cut
 
-TEXT, THINKING, CALL, RESULT, OTHER = "text", "thinking", "call", "result", "other"
+TEXT, THINKING, SYSTEM = "text", "thinking", "system"
+CALL, RESULT, OTHER = "call", "result", "other"
 
-_SEARCH_DEPTH, _SEARCH_WIDTH = 5, 200
+_SEARCH_DEPTH, _SEARCH_WIDTH = 6, 200
 _SAMPLED_MESSAGES = 3
 _TITLE_LENGTH = 80
 _ROLES = {
@@ -40,13 +41,19 @@ class Conversation(NamedTuple):
     title: str
     path: tuple[int, ...]
     messages: list[Any]  # trees
+    is_list: bool = True  # or else `path` leads to its one message
+
+    def path_of(self, number: int) -> tuple[int, ...]:
+        return (*self.path, number) if self.is_list else self.path
 
 
 def conversations(tree: Any, title: str, path: tuple[int, ...]) -> Iterator[Conversation]:
-    """The lists of messages near the top of a value."""
+    """The lists of messages, and the lone ones, near the top of a value."""
     value = opened(tree)
     if type(value) is list and any(map(_role, map(opened, value[:_SAMPLED_MESSAGES]))):
         yield Conversation(title, path, value)
+    elif _role(value):
+        yield Conversation(title, path, [value], is_list=False)
     elif len(path) < _SEARCH_DEPTH:
         width = _SEARCH_WIDTH if type(value) is dict else _SAMPLED_MESSAGES
         for number, (key, child) in enumerate(items(value, 0, width)):
@@ -97,6 +104,8 @@ def _part(block: Any, length: int) -> Part:
         return Part(OTHER, brief(block, length))
     if kind in _RESULT_TYPES:
         return Part(RESULT, _text(found[0], length), name)
+    if kind == "system-prompt":
+        return Part(SYSTEM, _text(found[0], length))
     is_thought = "thinking" in kind or "reasoning" in kind
     return Part(THINKING if is_thought else TEXT, _text(found[0], length))
 

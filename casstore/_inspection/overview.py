@@ -8,6 +8,7 @@ from .._format import heads, positions
 from .._log.segment import Manifest
 from .._log.view import View
 from .._recorder import entries
+from .._recorder.timeline import time_since
 from .summaries import write_status
 
 _MAX_COLUMNS = 160
@@ -16,8 +17,7 @@ _SLOWEST = 3
 
 class Restart(NamedTuple):
     position: int
-    attempt: int
-    after: str  # the status in which it found the run
+    after: str  # the status that the attempt before it left
 
     @property
     def follows_crash(self) -> bool:
@@ -51,13 +51,12 @@ class Column:
 class Overview:
     columns: list[Column] = field(default_factory=list)
     slowest: list[SlowCall] = field(default_factory=list)
-    crashes: list[Restart] = field(default_factory=list)
+    attempts: int = 1
+    crashes: list[tuple[int, Restart]] = field(default_factory=list)  # with the next's number
 
 
 def restart_at(record: Manifest) -> Restart | None:
-    if found := record.note.get("restart"):
-        return Restart(record.position, found[1], found[0])
-    return None
+    return Restart(record.position, record.note["restart"]) if "restart" in record.note else None
 
 
 def overview_of(view: View) -> Overview:
@@ -65,8 +64,10 @@ def overview_of(view: View) -> Overview:
     for record in view.scan(0, view.read_head().last):
         column, note = _column(view.head.kind, record, previous_time), record.note
         previous_time = record.time
-        if column.restart and column.restart.follows_crash:
-            found.crashes.append(column.restart)
+        if column.restart:
+            found.attempts += 1
+            if column.restart.follows_crash:
+                found.crashes.append((found.attempts, column.restart))
         if "took" in note:
             call = SlowCall(column.seconds, positions.entry_id(record.position), note["call"])
             found.slowest = heapq.nlargest(_SLOWEST, [*found.slowest, call])
@@ -83,6 +84,6 @@ def overview_of(view: View) -> Overview:
 
 def _column(kind: str, record: Manifest, previous_time: int) -> Column:
     note, restart = record.note, restart_at(record)
-    gap = 0 if restart or not previous_time else max(0, record.time - previous_time)
+    gap = time_since(previous_time, record)
     has_failed = note.get("status") == entries.ERROR or write_status(kind, record) == heads.FAILED
     return Column(record.position, 1, note.get("took", gap) / 1e6, int(has_failed), restart)

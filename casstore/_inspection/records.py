@@ -1,11 +1,14 @@
 """One step, call or question, with its values as trees."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._engine import Engine
-from .._errors import NotFound
+from .._errors import Corrupt, NotFound
 from .._format import heads, positions
 from .._kinds import kind_named
+from .._log.index import Index
 from .._log.segment import Manifest
 from .._log.view import View
 from .._snapshots import checked_trees
@@ -54,9 +57,19 @@ def effect_record(engine: Engine, family: bytes, token: bytes, *, reveal: bool) 
 def neighbours(view: View, step: Manifest) -> tuple[int | None, int | None]:
     """The numbers of the kept steps before and after it, in its own graph if it is a checkpoint."""
     lane, latest = step.note.get("lane"), view.head.latest
-    sides = view.scan_back(step.position - 1), view.scan(step.position + 1, latest)
-    before, after = (
-        next((r.step for r in side if r.is_step and r.note.get("lane") == lane), None)
-        for side in sides
-    )
-    return before, after
+    earlier, later = view.scan_back(step.position - 1), view.scan(step.position + 1, latest)
+    return _first_step(earlier, lane), _first_step(later, lane)
+
+
+def _first_step(records: Iterator[Manifest], lane: str | None) -> int | None:
+    with suppress(Corrupt):  # a sound step is shown beside a damaged one
+        return next((r.step for r in records if r.is_step and r.note.get("lane") == lane), None)
+    return None
+
+
+def parent_step(view: View, step: Manifest) -> int | None:
+    """The checkpoint that it continues, which after time travel is not the one before it."""
+    if "parent" not in step.note:
+        return None
+    parent = Index(view).find(step.note.get("lane", ""), step.note["parent"]).step
+    return parent.step if parent else None

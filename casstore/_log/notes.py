@@ -19,7 +19,7 @@ A step saved by a recording also says how it relates to the log:
 
 The first record of each later attempt, be it a step or an entry, has:
 
-    restart the status in which the attempt found the run, and the attempt's number
+    restart the status in which the attempt before it left the run; "running" after a crash
 
 The recorder's entries are described in `_recorder/entries.py`.
 """
@@ -43,7 +43,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(
         ("lane", "key", "rank", "parent", "task", "path", "checkpoint", "root"), (str,)
     ),
-    **dict.fromkeys(("call", "type", "status", "failure", "stream"), (str,)),
+    **dict.fromkeys(("call", "type", "status", "failure", "stream", "restart"), (str,)),
     **dict.fromkeys(("since", "start", "superstep", "ticket", "within", "took"), (int,)),
     **dict.fromkeys(("forgets", "cause", "receiver"), (int,)),
     "effect": (bytes,),
@@ -80,7 +80,7 @@ def _is_sound(key: str, value: Any) -> bool:
     if key in _ITEM_TYPES:
         is_typed = type(value) is list and set(map(type, value)) <= {_ITEM_TYPES[key]}
         return is_typed and bool(value or key != "raised")
-    if key in ("scope", "restart"):
+    if key == "scope":
         return type(value) is list and list(map(type, value)) == [str, int]
     return key not in _TYPES
 

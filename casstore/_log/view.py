@@ -284,4 +284,4 @@ class SequentialLoader:
         unknown = [name for name, line in lines.items() if line not in known]
         for name, value in self.view.load(manifest, unknown).items():
             known[lines[name]] = value
-        return {name: known[line] for name, line in lines.items()}
+        return StoredMap({name: known[line] for name, line in lines.items()})

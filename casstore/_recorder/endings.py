@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import takewhile
 
 from .._call_drafts import call_draft, failure_draft
-from .._errors import Waiting
+from .._errors import Corrupt, Waiting
 from .._format import heads
 from .._guard import Guard
 from .._log.notes import Note
@@ -70,6 +70,15 @@ def last_failure(view: View) -> list[Manifest]:
         elif found:
             break
     return found
+
+
+def restart_note(view: View) -> Note:
+    """For an attempt's first record: how the one before it ended, if there was one."""
+    status = view.head.status
+    with suppress(Corrupt):
+        if status == heads.FAILED and not last_failure(view):
+            status = heads.RUNNING  # it was killed, and `resolve` or `forget` has marked it since
+    return {"restart": status} if view.head.attempt else {}
 
 
 def _is_progress(note: Note) -> bool:

@@ -25,7 +25,7 @@ from .call import Call
 from .driving import Driver
 from .dropped_calls import check_calls_kept
 from .effect_locks import EffectLocks
-from .endings import failure_drafts, status_after, unused_drafts
+from .endings import failure_drafts, restart_note, status_after, unused_drafts
 from .failures import Failures
 from .folders import SessionFolders
 from .in_flight import InFlight
@@ -112,6 +112,7 @@ class Session:
         if mode.from_start:
             check_calls_kept(view, head.last, is_resuming=False)
         if not self.replay_only:
+            self._restart = restart_note(view)
             self._claim(head)
         elif mode.is_strict and not self.guard.contract._encoded:
             self.guard = self.guard.under(head.contract)  # or what it dropped would differ
@@ -129,9 +130,7 @@ class Session:
     def _claim(self, head: Head) -> None:
         check_contract(self.guard.contract._encoded, head)
         claim = Write(self.key, new=Head(self.name), claims=True, status=heads.RUNNING)
-        ending = head.status
         self.head = head = self.engine.log.append(claim).head
-        self._restart = {"restart": [ending, head.attempt]} if head.attempt > 1 else {}
         self._is_holder = Expect(
             {"family": head.family, "attempt": head.attempt, "status": heads.RUNNING},
             RunLocked,

@@ -31,6 +31,7 @@ class Line(NamedTuple):
     record: Manifest  # a step, or a call's last entry
     first: int  # the position of its first entry
     depth: int = 0
+    gap: int = 0  # microseconds since the record before it
     status: str = ""  # of a call, as `casstore log` words it
     call_status: str = ""  # and as `Run.calls` does
 
@@ -81,12 +82,13 @@ class Timeline:
         return map(self._with_status, self._grouped(start))
 
     def _grouped(self, start: int) -> Iterator[Line]:
-        grouping, late = _Grouping(), None
+        grouping, late, previous_time = _Grouping(), None, 0
         waiting: OrderedDict[int, Line] = OrderedDict()  # by the position of its first entry
         for record in self.view.scan(start, self.head.last):
             first, depth = grouping.add(record)
             if first == record.position or first in waiting:
-                waiting[first] = Line(record, first, depth)
+                waiting[first] = Line(record, first, depth, time_since(previous_time, record))
+            previous_time = record.time
             while waiting:
                 first, line = next(iter(waiting.items()))
                 if _is_unfinished(line.record):
@@ -173,6 +175,12 @@ class Timeline:
         if is_open and status == (heads.RUNNING if self.has_holder else entries.OK):
             return line._replace(status=status, call_status=IN_DOUBT)
         return line._replace(status=status, call_status=_RENAMED.get(status, status))
+
+
+def time_since(previous_time: int, record: Manifest) -> int:
+    """0 if no record came before it in its attempt."""
+    is_first = not previous_time or "restart" in record.note
+    return 0 if is_first else max(0, record.time - previous_time)
 
 
 def _is_listed(record: Manifest) -> bool:

@@ -5,7 +5,7 @@ import hmac
 from flask import Flask, Response, render_template, request
 from werkzeug.exceptions import HTTPException, SecurityError
 
-from .._errors import Corrupt, Error, InvalidInput, NotFound, StorageError
+from .._errors import Corrupt, Error, InvalidInput, MissingKey, NotFound, StorageError
 from .._inspection import text
 from . import context, display
 from .context import Viewer
@@ -64,7 +64,8 @@ def _add_headers(response: Response) -> Response:
 
 def _show_error(error: Error) -> tuple[str, int]:
     code = next(code for kinds, code in _STATUS_CODES if isinstance(error, kinds))
-    return _problem(text.without_passwords(str(error)), code)
+    advice = ". The viewer takes its key from `--key-file`" if type(error) is MissingKey else ""
+    return _problem(text.without_passwords(str(error)) + advice, code)
 
 
 def _show_http_error(error: HTTPException) -> tuple[str, int]:

@@ -1,17 +1,20 @@
 """A page of the differences between two steps."""
 
+import json
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from .._inspection.lines import changed_lines
 from .._inspection.steps import Change, changes, is_of_long_texts
-from .._inspection.text import brief, cut
+from .._values.diff import ABSENT, differences
+from .._values.plain import MASK
+from .._values.tree import path_text
 from .context import offset, viewer
 from .subject import Subject
 
-_PAGE_LINES = 300
-_WIDTH = 300  # characters
+_PAGE_LINES, _PAGE_CHARACTERS = 300, 100_000
+_WIDTH = 2000  # a longer line goes on in the next row
 _VALUE_LINES = 200  # of one value that was added or removed
 _MARKS = {"old": "-", "new": "+"}
 
@@ -19,17 +22,31 @@ _MARKS = {"old": "-", "new": "+"}
 def changes_page(subject: Subject, other: int) -> dict[str, Any]:
     step, start = subject.record.manifest.step, offset("start")
     found = changes(viewer().engine, subject.view.key, other, step, reveal=viewer().reveal)
-    every = (line for change in found for line in _lines(change))
-    lines = [
-        (mark, cut(text, _WIDTH))
-        for mark, text in islice(islice(every, start, None), _PAGE_LINES + 1)
-    ]
-    return {
-        "lines": lines[:_PAGE_LINES],
-        "start": start,
-        "has_more": len(lines) > _PAGE_LINES,
-        "page_size": _PAGE_LINES,
-    }
+    rows = (
+        (mark, text[at : at + _WIDTH])
+        for change in found
+        for narrow in _narrowed(change)
+        for mark, text in _lines(narrow)
+        for at in range(0, len(text) or 1, _WIDTH)
+    )
+    lines, characters = list[tuple[str, str]](), 0
+    for row in islice(rows, start, None):
+        if len(lines) == _PAGE_LINES or characters > _PAGE_CHARACTERS:
+            return {"lines": lines, "start": start, "has_more": True}
+        lines.append(row)
+        characters += len(row[1])
+    return {"lines": lines, "start": start, "has_more": False}
+
+
+def _narrowed(change: Change) -> Iterator[Change]:
+    """An array changes as a whole, but its plain form shows which items did."""
+    sides = [change.get(side, ABSENT) for side in _MARKS]
+    if not all(type(side) is list for side in sides) or sides[0] == sides[1]:
+        yield change
+        return
+    for path, *values in differences(sides[0], sides[1], (change["path"],)):
+        inner = zip(_MARKS, values, strict=True)
+        yield {"path": path_text(path)} | {side: v for side, v in inner if v is not ABSENT}
 
 
 def _lines(change: Change) -> Iterator[tuple[str, str]]:
@@ -44,6 +61,8 @@ def _lines(change: Change) -> Iterator[tuple[str, str]]:
             yield from ((mark, line) for line in islice(lines, _VALUE_LINES))
             if next(lines, None) is not None:
                 yield "@", "The step's state has the rest."
+    if change.get("old", ABSENT) == change.get("new", ABSENT) != MASK:
+        yield "@", "The two differ in a type, or in the order of their keys."
 
 
 def _outline(value: Any, indent: str, key: str) -> Iterator[str]:
@@ -56,4 +75,4 @@ def _outline(value: Any, indent: str, key: str) -> Iterator[str]:
         for name, child in value.items() if type(value) is dict else enumerate(value):
             yield from _outline(child, inner, f"{name}: ")
     else:
-        yield indent + key + brief(value, _WIDTH)
+        yield indent + key + json.dumps(value, ensure_ascii=False)

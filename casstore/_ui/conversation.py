@@ -3,8 +3,8 @@
 from itertools import islice
 from typing import Any
 
-from .._inspection.messages import Message, conversations, read_message
-from .._inspection.text import cut
+from .._inspection.messages import OTHER, Conversation, Message, Part, conversations, read_message
+from .._inspection.text import count, cut
 from .context import offset
 from .subject import Subject
 
@@ -25,10 +25,15 @@ def conversation_page(subject: Subject) -> dict[str, Any]:
     chosen = found[min(offset("list"), len(found) - 1)]
     total = len(chosen.messages)
     start = min(offset("start", total - _PAGE_MESSAGES), total - 1)
-    path, messages = ".".join(map(str, chosen.path)), []
-    for number, tree in enumerate(chosen.messages[start : start + _PAGE_MESSAGES], start):
-        whole = subject.link("node", path=f"{path}.{number}")
-        messages.append((number, _shortened(read_message(tree, _MESSAGE_LENGTH)), whole))
+    stop = min(start + _PAGE_MESSAGES, total)
+    messages: list[tuple[int | None, Message, str]]
+    messages = [(number, *_shown(subject, chosen, number)) for number in range(start, stop)]
+    if stop == total and "call" in subject.record.manifest.note:
+        # A model's call reads best with its reply after its request.
+        later = (
+            each for each in found if each.path[0] > chosen.path[0] and len(each.messages) == 1
+        )
+        messages += [(None, *_shown(subject, reply, 0)) for reply in islice(later, 1)]
     return {
         "lists": found,
         "chosen": chosen,
@@ -39,12 +44,12 @@ def conversation_page(subject: Subject) -> dict[str, Any]:
     }
 
 
-def _shortened(message: Message) -> Message:
-    parts = message.parts[:_MAX_PARTS]
-    room = _MESSAGE_LENGTH // max(
-        1, sum(len(p.text) > _MESSAGE_LENGTH // _MAX_PARTS for p in parts)
-    )
-    shown = [part._replace(text=cut(part.text, room)) for part in parts]
-    if hidden := len(message.parts) - len(parts):
-        shown.append(parts[0]._replace(kind="other", name="", text=f"and {hidden:,} more parts"))
-    return message._replace(parts=shown)
+def _shown(subject: Subject, conversation: Conversation, number: int) -> tuple[Message, str]:
+    """The message, cut to fit, and the address of the whole."""
+    message = read_message(conversation.messages[number], _MESSAGE_LENGTH)
+    kept = message.parts[:_MAX_PARTS]
+    parts = [part._replace(text=cut(part.text, _MESSAGE_LENGTH // len(kept))) for part in kept]
+    if hidden := len(message.parts) - len(kept):
+        parts.append(Part(OTHER, f"and {count(hidden, 'more part')}"))
+    path = ".".join(map(str, conversation.path_of(number)))
+    return message._replace(parts=parts), subject.link("node", path=path)

@@ -2,7 +2,7 @@
 
 import os
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import NotFound
 from .._folders.contents import read_contents
@@ -19,6 +19,12 @@ _MAX_FILE_BYTES = 100_000
 _MAX_FOLDERS = 20
 
 
+class _Listed(NamedTuple):
+    number: int
+    entry: Entry
+    name: str  # within its directory
+
+
 def files_page(subject: Subject) -> dict[str, Any]:
     """An entry is known by its number in the folder's listing, and the top directory as -1."""
     folders = _folders(subject)
@@ -31,19 +37,23 @@ def files_page(subject: Subject) -> dict[str, Any]:
     if number >= len(entries):
         raise NotFound("the folder has no such entry")
     entry = entries[number] if number >= 0 else Entry(b"", DIRECTORY)
-    named = [(n, e, *e.name.rpartition(b"/")[::2]) for n, e in enumerate(entries) if e.name]
-    above = [(n, own) for n, e, _, own in named if (entry.name + b"/").startswith(e.name + b"/")]
+    named = [
+        _Listed(n, e, os.fsdecode(os.path.basename(e.name)))
+        for n, e in enumerate(entries)
+        if e.name
+    ]
+    above = [each for each in named if (entry.name + b"/").startswith(each.entry.name + b"/")]
     page: dict[str, Any] = {
         "folders": [title for title, _ in folders],
         "chosen": chosen,
-        "above": [(n, os.fsdecode(name)) for n, name in [(None, folder.path), *above]],
+        "above": [(None, os.fsdecode(folder.path)), *((each.number, each.name) for each in above)],
         "file": entry,
         "sealed": len(entries) - len(named),
     }
     if entry.kind != DIRECTORY:
         return page | _content(entry, sealer)
-    inside = [(n, e, os.fsdecode(own)) for n, e, parent, own in named if parent == entry.name]
-    inside.sort(key=lambda found: found[1].kind != DIRECTORY)
+    inside = [each for each in named if os.path.dirname(each.entry.name) == entry.name]
+    inside.sort(key=lambda each: each.entry.kind != DIRECTORY)
     start = offset("start")
     shown = inside[start : start + _PAGE_ENTRIES]
     return page | {

@@ -50,9 +50,11 @@ def level_at(subject: Subject, path: Sequence[int], start: int, stop: int) -> Le
     if ranges := _ranges(subject, path, start, stop):
         return Level(ranges)
     children = enumerate(nodes.items(value, start, stop), start)
-    implied = "$type" if nodes.class_of(value) else ABSENT  # the line above names the class
+    implied = (
+        "$type" if nodes.class_of(value) and len(value) > 1 else ABSENT
+    )  # the line above has it
     found = [_node(subject, (*path, n), key, tree) for n, (key, tree) in children if key != implied]
-    is_alone = len(found) == len(path) == 1  # such as a question's content
+    is_alone = len(path) == 1 and len(found) == 1  # all of a field, as a question's content is
     return Level([node._replace(is_open=is_alone) for node in found])
 
 
@@ -79,7 +81,7 @@ def _ranges(subject: Subject, path: Sequence[int], start: int, stop: int) -> lis
         width *= _PAGE_ITEMS
     bounds = ((at, min(at + width, stop)) for at in range(start, stop, width) if width > 1)
     return [
-        Node(f"{a:,} to {b - 1:,}", "", "range", "", _url(subject, path, a, b)) for a, b in bounds
+        Node(f"{a:,} to {b - 1:,}", style="range", url=_url(subject, path, a, b)) for a, b in bounds
     ]
 
 

@@ -83,7 +83,9 @@ def test_resolving(page, url, store, verdict, expected):
     assert statuses(store, "payout") == ["in doubt"]
     press(page, "Resolve", "Confirm")
     expect(page.get_by_role("status")).to_contain_text("The effect is settled")
+    expect(page.locator("#standing")).to_contain_text("Crashed")
     assert jobs.payout(store) == expected
+    expect(page.locator(".mark")).to_contain_text("resumed after a crash")
 
 
 def test_forking(page, url, store, console):
@@ -99,3 +101,13 @@ def test_forking(page, url, store, console):
     press(page, "Fork", "Confirm")
     expect(page.locator("h1")).to_have_text("what if")
     assert [(s.step, s.label) for s in store.run("what if").history()] == [(0, "page 0")]
+
+
+def test_a_form_says_when_it_needs_the_key(page, serve, sample, path):
+    keys, contract = casstore.Keyring(sample / "keys"), casstore.Contract(encrypt=["**"])
+    store = casstore.open(path, key=keys, contract=contract)
+    with store, pytest.raises(casstore.Waiting), store.record("job") as run:
+        run.ask("go")
+    page.goto(address(serve(path), "run", run="job"))
+    page.get_by_role("link", name="Answer", exact=True).click()
+    expect(page.locator("form .notice")).to_contain_text("--key-file")

@@ -1,11 +1,17 @@
 """The pages of a step and of a call."""
 
+import numpy as np
 import pytest
 from anthropic.types import Message as AnthropicMessage
+from openai import OpenAI
 from playwright.sync_api import expect
 from pydantic_ai import messages as pydantic_ai
 
 import casstore
+from casstore.http import Client
+from casstore.langgraph import CasstoreSaver
+from docs.examples.mock_models import Answer, MockModels
+from tests.langgraph_saver.graphs import echo, thread
 
 from .conftest import address, refused
 from .sample import CARD
@@ -171,3 +177,44 @@ def test_no_view_is_wider_than_half_a_screen(page, sample_url, scheme):
         assert page.evaluate("document.documentElement.scrollWidth") <= 640
     expected = {"light": "rgb(246, 247, 249)", "dark": "rgb(16, 19, 24)"}[scheme]
     expect(page.locator("body")).to_have_css("background-color", expected)
+
+
+def test_the_back_button_finds_the_tree_as_it_was(page, sample_url):
+    page.goto(address(sample_url, "step", run="refunds"))
+    open_node(page, "messages", "47")
+    expect(page.locator(".leaf", has_text="Order 1052")).to_be_visible()
+    page.get_by_role("link", name="Changes").click()
+    page.go_back()
+    expect(page.locator(".leaf", has_text="Order 1052")).to_be_visible()
+
+
+def test_no_change_is_hidden(page, serve, store, path):
+    array, words = np.zeros((300, 300)), "word " * 900
+    store.run("r").save({"line": f"A {words} pay 5", "array": array, "pair": (1, 2)})
+    array[250, 7] = 1.5
+    store.run("r").save({"line": f"B {words} pay 5000", "array": array, "pair": [1, 2]})
+    page.goto(address(serve(path), "step", run="r", tab="changes"))
+    expect(page.locator(".path")).to_have_text(["line", "array.250.7", "pair"])
+    expect(page.locator(".added")).to_contain_text(["B word", "pay 5000", "1.5"])
+    expect(page.locator(".place").last).to_contain_text("differ in a type")
+
+
+def test_a_checkpoint_is_compared_with_the_one_that_it_continues(page, serve, store, path):
+    graph = echo(CasstoreSaver(store))
+    graph.invoke({"messages": ["one"]}, thread())
+    first = graph.get_state(thread()).config
+    graph.invoke({"messages": ["two"]}, thread())
+    graph.update_state(first, {"messages": ["three"]})
+    page.goto(address(serve(path), "step", run="t", tab="changes"))
+    expect(page.get_by_label("From step")).to_have_value("2")
+    expect(page.locator(".diff")).not_to_contain_text('"two"')
+
+
+def test_a_models_call_ends_with_its_reply(page, serve, store, path):
+    with MockModels(lambda request: Answer("Take a coat.")) as server, store.record("job"):
+        client = OpenAI(base_url=f"{server.url}/v1", api_key="none", http_client=Client())
+        client.chat.completions.create(model="m", messages=[{"role": "user", "content": "Oslo?"}])
+    page.goto(address(serve(path), "call", run="job", id="0.1", tab="messages"))
+    expect(page.locator(".part")).to_have_text(["Oslo?", "Take a coat."])
+    page.get_by_text("Whole message").last.click()
+    expect(page.locator(".message").last).to_contain_text('role "assistant"')

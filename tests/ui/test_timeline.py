@@ -1,15 +1,19 @@
 """A run's page."""
 
+import re
+import threading
+import time
 from contextlib import suppress
 
 import pytest
 from playwright.sync_api import expect
 
 import casstore
+from tests.maintenance import damage
 from tests.support.crashing import die, killed
 from tests.support.viewer import serving
 
-from .conftest import address
+from .conftest import address, refused
 
 
 def entries(page):
@@ -24,7 +28,7 @@ def test_it_shows_what_took_long_what_failed_and_where_the_run_crashed(page, sam
     page.goto(address(sample_url, "run", run="refunds"))
     expect(page.locator("#standing")).to_contain_text("approve-report has no answer")
     expect(page.locator(".row.bad")).to_contain_text("raised TimeoutError: the warehouse")
-    expect(page.locator(".mark")).to_contain_text("Attempt 2 resumed after a crash")
+    expect(page.locator(".mark")).to_contain_text("New attempt: resumed after a crash")
     expect(page.locator(".row:has(+ .mark)")).to_contain_text("find_order(order=1049)")
     expect(page.locator(".mark + .row")).to_contain_text("refund(order=1049")
     expect(entries(page).last).to_be_in_viewport()
@@ -139,13 +143,16 @@ def test_each_attempt_says_how_the_one_before_it_ended(page, serve, store, path)
     page.goto(address(serve(path), "run", run="job"))
     expect(page.locator(".mark")).to_contain_text(
         [
-            "Attempt 2 resumed after a crash",
+            "New attempt: resumed after a crash",
             "The attempt failed: ZeroDivisionError",
-            "Attempt 3 resumed after a failure",
-            "Attempt 4 resumed after waiting",
-            "Attempt 5 began",
+            "New attempt: resumed after a failure",
+            "New attempt: resumed after waiting",
+            "New attempt",
         ]
     )
+    page.get_by_label("Status").select_option("failed")
+    expect(page.locator(".mark")).to_contain_text(["The attempt failed"])
+    expect(page.locator(".mark, a.row")).to_have_count(1)
 
 
 def test_it_follows_a_live_run(page, serve, any_store, location):
@@ -175,3 +182,58 @@ def test_a_page_says_what_to_do_once_the_viewer_has_stopped(page, console, sampl
     expect(page.get_by_role("alert")).to_contain_text("Start casstore ui again")
     assert all("ERR_" in line for line in console)
     console.clear()
+
+
+def test_following_leaves_earlier_rows_alone_and_updates_the_strip(page, serve, store, path):
+    for _ in range(120):
+        store.run("job").save({})
+    page.goto(address(serve(path), "step", run="job"))
+    with page.expect_navigation():
+        page.keyboard.press("u")
+    page.locator(".timeline").evaluate("list => list.scrollTo(0, 0)")
+    with store.record("job") as run:
+        for number in range(60):
+            with suppress(ValueError):
+                run.call("parse", int, f"x{number}")
+    expect(page.locator(".overview")).to_contain_text("60 failed")
+    expect(page.locator("#standing .badge")).to_have_text("finished")
+    expect(entries(page)).to_have_text(steps(69, 120))
+    entries(page).last.scroll_into_view_if_needed()
+    expect(page.locator("a.row").last).to_contain_text("x59")
+
+
+def test_a_slow_step_is_found_by_the_time_before_it(page, serve, store, path):
+    for pause in (0, 0, 1.05):
+        time.sleep(pause)
+        store.run("job").save({})
+    page.goto(address(serve(path), "run", run="job", slow=1000))
+    expect(entries(page).last).to_have_text("step 2")
+
+
+def test_a_call_stands_under_the_one_that_made_it(page, serve, store, path):
+    barrier = threading.Barrier(2, timeout=30)
+
+    @casstore.tool(name="outer")
+    def outer(number):
+        for part in "ab":
+            run.call("inner", str, f"{number}{part}")
+            barrier.wait()
+
+    with store.record("job") as run:
+        run.map(outer, [1, 2], workers=2)
+    page.goto(address(serve(path), "run", run="job"))
+    numbers = [re.search(r"\d", text)[0] for text in page.locator(".detail").all_inner_texts()]
+    assert "".join(numbers) in ("111222", "222111")
+
+
+def test_a_sound_step_of_a_damaged_run_still_opens(page, serve, console, store, backend, path):
+    for number in range(3):
+        store.run("hurt").save({"number": number})
+    damage.row(backend, damage.HURT, 1)
+    page.goto(address(serve(path), "run", run="hurt"))
+    expect(page.locator("#standing .notice")).to_contain_text("casstore copy --salvage")
+    expect(page.locator("[data-load] .notice")).to_be_visible()
+    page.get_by_label("Step number").fill("0")
+    page.keyboard.press("Enter")
+    expect(page.locator(".leaf")).to_have_text("number 0")
+    refused(console, 500)

@@ -62,7 +62,10 @@ def _requested(kind: str) -> tuple[Subject, Effect]:
 
 def _form(template: str, subject: Subject, effect: Effect) -> str:
     level = level_at(subject, (), 0, positions.END)
-    return render_template(template, head=subject.view.head, effect=effect, level=level)
+    head, guard = subject.view.head, viewer().engine.guard
+    contract = guard.under(head.contract or effect.head.contract).contract
+    lacks_key = bool(contract.encrypt) and not guard.sealer
+    return render_template(template, head=head, effect=effect, level=level, lacks_key=lacks_key)
 
 
 def _run(subject: Subject) -> Run:

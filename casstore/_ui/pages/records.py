@@ -8,7 +8,7 @@ from ..._errors import InvalidInput, NotFound
 from ..._format import positions
 from ..._format.header import FOLDERS
 from ..._inspection.entries import Entries
-from ..._inspection.records import neighbours
+from ..._inspection.records import neighbours, parent_step
 from ..._inspection.summaries import label_text, outcome_text, status_of
 from ..._kinds import kind_named
 from ..._kinds.langgraph.standing import task_name
@@ -19,6 +19,7 @@ from ..changes import changes_page
 from ..context import integer, offset, viewer
 from ..conversation import conversation_page
 from ..files import files_page
+from ..rows import subgraph_of
 from ..subject import Subject, requested_subject
 from ..tree import level_at
 
@@ -39,8 +40,7 @@ def record() -> str:
     if tab not in tabs:
         raise NotFound("the page has no such tab")
     before, after = neighbours(subject.view, manifest) if manifest.is_step else (None, None)
-    has_other = bool(request.args.get("other", "").strip())
-    other = subject.view.step(integer("other", 0)).step if has_other else before
+    other = _other_step(subject, before) if tab == "changes" else None
     page: dict[str, Any] = {"head": head, "subject": subject, "tab": tab, "other": other}
     if "part" in request.args:
         return render_template(f"tabs/{tab}.html", **page, **_content(subject, tab, other))
@@ -48,6 +48,13 @@ def record() -> str:
     page |= {} if is_slow else _content(subject, tab, other)
     page |= {"tabs": tabs, "is_slow": is_slow, "before": before, "after": after}
     return render_template("record.html", **page, **_heading(subject))
+
+
+def _other_step(subject: Subject, before: int | None) -> int | None:
+    if request.args.get("other", "").strip():
+        return subject.view.step(integer("other", 0)).step
+    parent = parent_step(subject.view, subject.record.manifest)
+    return before if parent is None else parent
 
 
 def _content(subject: Subject, tab: str, other: int | None) -> dict[str, Any]:
@@ -78,6 +85,7 @@ def _heading(subject: Subject) -> dict[str, Any]:
         "effect": effect and token_of(effect),
         "can_fork": manifest.is_step and not kind_named(timeline.head.kind).fork_refusal,
         "can_resolve": IN_DOUBT in (line.status, line.call_status) and not timeline.has_holder,
+        "subgraph": subgraph_of(timeline.head.kind, entry),
         "task": task_name(entry.get("task", "")),
     }
 

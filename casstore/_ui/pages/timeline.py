@@ -1,72 +1,106 @@
 """A run: how it stands, and a page of its timeline."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from blake3 import blake3
 from flask import Blueprint, render_template, request
 
+from ..._errors import Corrupt
 from ..._format import heads, positions
 from ..._inspection.ending import ending_of
+from ..._inspection.entries import Entry
 from ..._inspection.overview import overview_of
 from ..._inspection.threads import error_text, question_text
+from ..._log.head_updates import check_latest_kept
 from ..._log.view import View
 from ..._maintenance.listing import open_questions, run_info
-from ..._recorder.ledger import token_of
-from ..._recorder.timeline import Line, Timeline
+from ..._recorder.ledger import Effect, token_of
+from ..._recorder.timeline import Timeline
 from ..._reports import RunInfo
-from ..context import offset, requested_run, viewer
-from ..rows import DURATIONS, STATUSES, TYPES, Wanted, rows_of
+from ..context import link_here, offset, requested_run, viewer
+from ..rows import DURATIONS, STATUSES, TYPES, Page, Wanted, rows_of
 
 pages = Blueprint("timeline", __name__)
 
 _PAGE_LINES = 100
-_MAX_NOTICES = 5  # of one kind; the timeline's filters find the others
 _NOTICE_LENGTH = 600
+
+
+class Notices(NamedTuple):
+    failure: Sequence[Entry] = ()
+    doubts: Sequence[Effect] = ()
+    questions: Sequence[tuple[str, str]] = ()  # names and tokens
+    task_errors: Sequence[str] = ()
+    interrupts: Sequence[str] = ()
+    has_crashed: bool = False
 
 
 @pages.get("/run")
 def run() -> str:
     engine, view, wanted = viewer().engine, requested_run(), Wanted.requested()
-    info = run_info(engine, view.key, view.stored_head)
-    timeline = Timeline(engine, view.key)
-    lines, has_earlier, has_later = _page(timeline, wanted)
-    ending = ending_of(engine, timeline, reveal=viewer().reveal)
-    thread = ending.thread
+    info, timeline = run_info(engine, view.key, view.stored_head), Timeline(engine, view.key)
+    page, rows, notices, damage = Page([]), [], Notices(), ""
+    try:
+        page = _page(timeline, wanted)
+        rows = rows_of(timeline, page, wanted)
+        notices = _notices(timeline)
+        check_latest_kept(timeline.head)
+    except Corrupt as error:
+        damage = str(error)
     return render_template(
         "live.html" if "part" in request.args else "run.html",
+        **notices._asdict(),
         head=timeline.head,
         info=info,
         version=_version(view, info),
-        ending=ending,
-        has_crashed=timeline.head.status == heads.RUNNING and not timeline.has_holder,
-        questions=[(q.name, token_of(k)) for k, q in open_questions(engine, view.head).items()],
-        task_errors=[error_text(error) for error in thread.errors] if thread else [],
-        interrupts=[question_text(i, _NOTICE_LENGTH) for i in thread.interrupts] if thread else [],
-        max_notices=_MAX_NOTICES,
-        rows=rows_of(timeline, lines, with_marks=wanted == Wanted(), is_last_page=not has_later),
-        earlier=lines[0].first if lines and has_earlier else None,
-        later=lines[-1].first + 1 if lines and has_later else None,
-        is_last_page=not has_later,
+        damage=damage,
+        rows=rows,
+        earlier=page.lines[0].first if page.lines and page.has_earlier else None,
+        later=page.lines[-1].first + 1 if page.lines and page.has_later else None,
+        is_last_page=not page.has_later,
         wanted=wanted,
         is_filtered=wanted != Wanted(),
         choices={"type": TYPES, "status": STATUSES, "slow": DURATIONS},
     )
 
 
-def _page(timeline: Timeline, wanted: Wanted) -> tuple[list[Line], bool, bool]:
-    """The lines `from`, `before` or `around` a position, and whether each side has more."""
+def _notices(timeline: Timeline) -> Notices:
+    engine, head = viewer().engine, timeline.head
+    failure, _, doubts, thread = ending_of(engine, timeline, reveal=viewer().reveal)
+    has_stopped = head.status in (heads.RUNNING, heads.FAILED) and not timeline.has_holder
+    return Notices(
+        failure,
+        doubts,
+        [(question.name, token_of(key)) for key, question in open_questions(engine, head).items()],
+        [error_text(error) for error in thread.errors] if thread else [],
+        [question_text(each, _NOTICE_LENGTH) for each in thread.interrupts] if thread else [],
+        has_crashed=has_stopped and not (failure or thread),
+    )
+
+
+def _page(timeline: Timeline, wanted: Wanted) -> Page:
+    """The lines `from`, `before` or `around` a position."""
     passes = partial(wanted.passes, timeline.head.kind)
     if "from" in request.args:
-        position, count = offset("from"), 0
+        position, before = offset("from"), 0
     elif "around" in request.args:
-        position, count = offset("around"), _PAGE_LINES // 2
+        position, before = offset("around"), _PAGE_LINES // 2
     else:
-        position, count = offset("before", positions.END), _PAGE_LINES
-    earlier, later = timeline.last(count + 1, passes, position), list[Line]()
-    if position <= timeline.head.last:
-        later = timeline.first(_PAGE_LINES - count + 1, passes, position)
-    has_earlier, has_later = len(earlier) > count, len(later) > _PAGE_LINES - count
-    return earlier[has_earlier:] + later[: _PAGE_LINES - count], has_earlier, has_later
+        position, before = offset("before", positions.END), _PAGE_LINES
+    after = _PAGE_LINES - before
+    # One more line on each side tells whether there is a page there.
+    earlier = timeline.last(before + 1, passes, position)
+    later = timeline.first(after + 1, passes, position) if position <= timeline.head.last else []
+    lines = earlier[max(0, len(earlier) - before) :] + later[:after]
+    return Page(lines, len(earlier) > before, len(later) > after)
+
+
+@pages.app_template_global()
+def page_at(parameter: str = "before", value: int | None = None) -> str:
+    """Another page of this timeline, with the same filters. By default it is the last."""
+    return link_here(**dict.fromkeys(("from", "before", "around", "done")) | {parameter: value})
 
 
 @pages.get("/version")

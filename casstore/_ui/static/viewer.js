@@ -18,6 +18,10 @@ async function request(url, options) {
 
 const started = new WeakSet();
 
+// The history keeps what the browser does not restore: the open nodes, and a list's place.
+const remember = (state) => history.replaceState({ ...history.state, ...state }, "");
+const openNodes = new Set(history.state?.openNodes);
+
 async function load(holder) {
   if (started.has(holder)) return;
   started.add(holder);
@@ -25,11 +29,22 @@ async function load(holder) {
   const place = holder.matches("details") ? holder.lastElementChild : holder;
   keepingScroll(() => (place.innerHTML = html));
   if (!ok) started.delete(holder); // opening it again tries again
+  reopen(place);
+}
+
+function reopen(place) {
+  for (const node of place.querySelectorAll("details[data-load]")) {
+    node.open ||= openNodes.has(node.dataset.load);
+  }
 }
 
 document.addEventListener("toggle", ({ target }) => {
-  if (target.open && target.dataset.load) load(target);
+  if (!target.dataset.load) return;
+  openNodes[target.open ? "add" : "delete"](target.dataset.load);
+  remember({ openNodes: [...openNodes] });
+  if (target.open) load(target);
 }, true);
+reopen(document);
 document.querySelectorAll("div[data-load], details[data-load][open]").forEach(load);
 
 // The timeline
@@ -48,34 +63,50 @@ function showPlace() {
   }
 }
 
-// The browser does not restore the scroll position of a list, so the history keeps its row.
 document.addEventListener("click", ({ target }) => {
   const row = target.closest(".timeline a.row");
-  if (row) history.replaceState({ row: row.id }, "");
+  if (row) remember({ row: row.id });
 });
+
+const isAtEnd = (list) => !list || list.scrollTop + list.clientHeight >= list.scrollHeight - 8;
 
 // A list that showed its end still does after `change` has resized or replaced it.
 function keepingScroll(change) {
-  const old = timeline();
-  const top = old?.scrollTop;
-  const wasAtEnd = !old || ("atEnd" in old.dataset && top + old.clientHeight >= old.scrollHeight - 8);
+  const wasAtEnd = isAtEnd(timeline());
   change();
-  const list = timeline();
-  if (list) list.scrollTop = wasAtEnd ? list.scrollHeight : top;
+  if (wasAtEnd) timeline()?.scrollTo(0, timeline().scrollHeight);
+}
+
+// A section is left alone while the user types in it, or reads its earlier rows.
+function isDue(section, version) {
+  const isInUse = section.querySelector("input:focus") || !isAtEnd(section.querySelector(".timeline"));
+  return section.dataset.version !== version && !isInUse;
 }
 
 function update(html) {
   const fresh = document.createElement("template");
   fresh.innerHTML = html;
-  const focused = document.activeElement;
+  const focused = document.activeElement.id;
   const failureWasOpen = document.getElementById("failure")?.open;
   for (const section of [...fresh.content.children]) {
     const shown = document.getElementById(section.id);
-    if (focused.matches("input") && shown.contains(focused)) continue; // the user is typing
-    shown.replaceWith(section);
+    if (isDue(shown, section.dataset.version)) shown.replaceWith(section);
   }
   if (failureWasOpen) document.getElementById("failure")?.setAttribute("open", "");
-  document.getElementById(focused.id)?.focus({ preventScroll: true });
+  document.getElementById(focused)?.focus({ preventScroll: true });
+}
+
+// The strip reads the whole run, so it then rests for ten times as long as that took.
+const strip = { version: document.getElementById("standing")?.dataset.version, restsUntil: 0 };
+
+async function updateStrip(version) {
+  const start = Date.now();
+  if (version === strip.version || start < strip.restsUntil) return;
+  Object.assign(strip, { version, restsUntil: Infinity });
+  const holder = document.querySelector("main > div[data-load]");
+  started.delete(holder);
+  await load(holder);
+  strip.restsUntil = Date.now() + 10 * (Date.now() - start);
 }
 
 async function follow(box) {
@@ -84,7 +115,10 @@ async function follow(box) {
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
     if (!box.checked || document.hidden) continue;
     let reply = await request(box.dataset.version);
-    if (reply.ok && reply.html !== document.getElementById("standing").dataset.version) {
+    const version = reply.html;
+    if (reply.ok) updateStrip(version);
+    const sections = [...document.querySelectorAll("section[data-version]")];
+    if (reply.ok && sections.some((section) => isDue(section, version))) {
       reply = await request(box.dataset.update);
       if (reply.ok) keepingScroll(() => update(reply.html));
     }
