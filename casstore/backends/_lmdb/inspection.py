@@ -4,37 +4,17 @@ import os
 import shlex
 import struct
 from pathlib import Path
-from typing import NamedTuple
 
 import lmdb.verify
 
 from ..._errors import Corrupt
+from .raw_pages import META, NO_PAGE, Meta
 
 # The layout of LMDB 0.9 on 64-bit machines.
-_META = struct.Struct("=16xI20xIH2x3Q8xQ4xH2x3Q16xQQ")
 _PAGE_HEADER = struct.Struct("=10xHH2x")
 _NODE = struct.Struct("=IH2xQQ")
-_MAGIC = 0xBEEFC0DE
-_META_PAGES = 2
 _BRANCH_PAGE = _OVERFLOW_NODE = 1
 _TREE_FLAGS, _INTEGER_KEYS = 0x7F, 0x08
-_NO_PAGE = (1 << 64) - 1
-
-
-class _Meta(NamedTuple):
-    magic: int
-    page_size: int
-    free_flags: int
-    free_branches: int
-    free_leaves: int
-    free_overflows: int
-    free_root: int
-    flags: int
-    branches: int
-    leaves: int
-    overflows: int
-    last_page: int
-    transaction: int
 
 
 def check_before_mapping(path: Path) -> None:
@@ -55,7 +35,8 @@ def check_before_mapping(path: Path) -> None:
             # One flipped bit in a commit's number would make LMDB serve the commit before it.
             if last_commit not in (0, newer.transaction) or _free_list(fd, older)[0] > last_commit:
                 raise Corrupt(f"{what} is damaged: its last two commits are out of order")
-            if not _adds_up(newer, free_pages) and structural_problems(path):
+            # If the last page's number were too low, the next commit would overwrite live pages.
+            if newer.free_pages != free_pages and structural_problems(path):
                 raise Corrupt(f"{what} is damaged: its pages do not add up")
         except (struct.error, ValueError, OverflowError):
             raise Corrupt(f"{what} is truncated, damaged or not an LMDB file") from None
@@ -68,30 +49,25 @@ def structural_problems(path: Path) -> list[str]:
         return [str(error)]
 
 
-def _metas(fd: int) -> tuple[_Meta, _Meta]:
-    first = _Meta._make(_META.unpack(os.pread(fd, _META.size, 0)))
-    second = _Meta._make(_META.unpack(os.pread(fd, _META.size, first.page_size)))
+def _metas(fd: int) -> tuple[Meta, Meta]:
+    first = _read_meta(fd, 0)
+    second = _read_meta(fd, first.page_size)
     for meta in (first, second):
         # LMDB aborts the process on flags that do not suit its free list.
-        found = meta.magic, meta.page_size, meta.free_flags & _TREE_FLAGS, meta.flags
-        if found != (_MAGIC, first.page_size, _INTEGER_KEYS, 0) or not meta.page_size:
+        found = meta.has_magic, meta.page_size, meta.free_flags & _TREE_FLAGS, meta.flags
+        if found != (True, first.page_size, _INTEGER_KEYS, 0) or not meta.page_size:
             raise ValueError("bad meta page")
     return first, second
 
 
-def _adds_up(meta: _Meta, free_pages: int) -> bool:
-    """If the last page's number were too low, the next commit would overwrite live pages."""
-    in_trees = (
-        *(meta.free_branches, meta.free_leaves, meta.free_overflows),
-        *(meta.branches, meta.leaves, meta.overflows),
-    )
-    return _META_PAGES + sum(in_trees) + free_pages == meta.last_page + 1
+def _read_meta(fd: int, at: int) -> Meta:
+    return Meta._make(META.unpack(os.pread(fd, META.size, at)))
 
 
-def _free_list(fd: int, meta: _Meta) -> tuple[int, int]:
+def _free_list(fd: int, meta: Meta) -> tuple[int, int]:
     """The last commit that freed pages, a second witness to its number, and the free pages."""
     last_commit = free_pages = 0
-    pending = [] if meta.free_root == _NO_PAGE else [meta.free_root]
+    pending = [] if meta.free_root == NO_PAGE else [meta.free_root]
     seen = set()
     while pending:
         number = pending.pop()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 META_PAGES = 2
 NO_PAGE = (1 << 64) - 1
 
-_META = struct.Struct("=16xI20xIH2x3Q8xQ4xH2x3Q8xQQQ")
+META = struct.Struct("=16xI20xIH2x3Q8xQ4xH2x3Q8xQQQ")
 _HEADER = struct.Struct("=Q2xHHH")
 _NODE = struct.Struct("=IHH")
 _MAGIC = 0xBEEFC0DE
@@ -41,7 +41,7 @@ class Meta(NamedTuple):
 
     @classmethod
     def parse(cls, page: bytes) -> "Meta":
-        return cls._make(_META.unpack_from(page.ljust(_META.size, b"\0")))
+        return cls._make(META.unpack_from(page.ljust(META.size, b"\0")))
 
     @property
     def has_magic(self) -> bool:
@@ -135,7 +135,7 @@ class PageFile:
         return Node(key, start + end, min(size, max(0, len(data) - end)))
 
     def _meta_at(self, at: int) -> Meta:
-        return Meta.parse(self._read(at, _META.size))
+        return Meta.parse(self._read(at, META.size))
 
     def _read(self, at: int, size: int) -> bytes:
         try:
