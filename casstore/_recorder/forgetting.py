@@ -63,7 +63,9 @@ def _hiding(record: Manifest, slots: dict[int, Slot]) -> Iterator[Slot]:
     slot = slots.get(record.note.get("ticket", 0))
     if slot is None or slot.outcome != record.position:
         return  # it has run again since
-    while slot.within in slots:
+    for _ in slots:  # stored calls could lie inside each other
+        if slot.within not in slots:
+            return
         slot = slots[slot.within]
         if slot.note.get("type") == entries.EFFECT:
             warn(

@@ -2,6 +2,7 @@
 
 from .._call_drafts import Part
 from .._errors import ContractViolation, ReplayMiss, Unserializable
+from .._format.framing import StoredMap
 from .._format.header import FOLDERS
 from .._log.notes import Note
 from . import entries, raised
@@ -102,7 +103,7 @@ def _rebuilt(session: Session, slot: Slot) -> Outcome:
     note = slot.note
     if "partial" in note and not slot.failed:
         raise _Incomplete("the contract dropped part of its result; encrypt that part instead")
-    values = session.log_reader.decoded(slot.outcome, ("result", "error"))
+    values = StoredMap(session.log_reader.decoded(slot.outcome, ("result", "error")))
     if not slot.failed:
         return Outcome(values["result"])
     names, data = note["raised"], values.get("error")

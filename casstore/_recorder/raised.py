@@ -8,6 +8,7 @@ from .._errors import Error, NotApplied, ReplayWarning, Unserializable
 from .._log.notes import Note
 from .._values import exceptions
 from .._values.naming import Refusal, class_name, find_class
+from .._values.tree import expect
 
 # Frameworks raise these to pause or redirect an agent. They say nothing of how a call ended.
 CONTROL_FLOW = frozenset(
@@ -74,7 +75,7 @@ def describe(error: Exception) -> tuple[Note, dict[str, Any]]:
 
 
 def rebuild(name: str, data: dict[str, Any] | None) -> BaseException:
-    data = {"args": ["(the contract dropped this error's details)"]} | (data or {})
+    data = {"args": ["(the contract dropped this error's details)"]} | expect(dict, data or {})
     return exceptions.rebuild(find_class(name, lambda cls: issubclass(cls, Exception)), data)
 
 

@@ -17,7 +17,7 @@ from .._format.framing import parsing
 from .._log.notes import Note
 from .._values.decode import decode
 from .._values.encode import encode_in_memory
-from .._values.tree import read_tree
+from .._values.tree import expect, read_tree
 from . import entries
 from .call import Call, Outcome
 from .context import Scope
@@ -212,8 +212,9 @@ class LoggedStream(Stream):
     def __init__(self, session: Session, call: Call, slot: Slot, outcome: Outcome) -> None:
         packing = call.spec.packing
         with parsing("a logged stream"):
-            self._items = deque(packing.unpack(outcome.value) if packing else outcome.value)
-        self._returned = [self._items.pop()] if "returns" in slot.note else []
+            items = packing.unpack(outcome.value) if packing else expect(list, outcome.value)
+            self._items = deque(items)
+            self._returned = [self._items.pop()] if "returns" in slot.note else []
         self._error = outcome.error
         self._slot = slot
         super().__init__(session, call, stream_kind(call.spec.function) or slot.note["stream"])

@@ -1,11 +1,13 @@
 """What the fuzz tests share. `python -m bench.fuzz` runs them at length."""
 
+import faulthandler
 import json
 import mmap
 import os
 import random
 import resource
 import signal
+import sys
 import tempfile
 import traceback
 from contextlib import suppress
@@ -63,6 +65,7 @@ def _run_cases(case, seeds, current, log):
         limit_address_space(_SPARE_BYTES)
         for number in (signal.SIGPROF, signal.SIGALRM):
             signal.signal(number, signal.SIG_DFL)
+            faulthandler.register(number, sys.__stderr__, chain=True)  # says where it hung
         for seed in seeds:
             current[0] = seed
             signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_A_CASE)

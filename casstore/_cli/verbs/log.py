@@ -113,7 +113,7 @@ def _thread_ending(outcome: Outcome, by_head: str | None) -> Entry:
 
 def _say_failure(chain: list[Entry]) -> None:
     for depth, error in enumerate(chain):
-        first, *rest = (error["message"] or "").split("\n")
+        first, *rest = str(error["message"] or "").split("\n")
         say()
         say(("Caused by: " if depth else "Failed: ", "bold red"), raised_text(error["type"], first))
         for line in rest:
