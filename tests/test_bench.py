@@ -57,7 +57,7 @@ def test_the_growth_benchmark_times_every_operation(tmp_path):
     run_alone(f"growth --steps 200 --samples 1 --no-postgres --out {tmp_path}")
     results = json.loads((tmp_path / "growth.json").read_text())["results"]
     cases = growth.CASES.values()
-    assert len(results) == sum(len(case.single) + len(case.whole) for case in cases)
+    assert len(results) == sum(len([*case.single, *case.whole, *case.once]) for case in cases)
     assert all(result["few_s"] > 0 < result["many_s"] for result in results)
 
 

@@ -33,7 +33,8 @@ MEMORY_BYTES = 1 << 30  # for each process, not counting mapped files
 class Case(NamedTuple):
     build: Callable
     single: Sequence[Callable]  # in this order, on one store
-    whole: Sequence[Callable] = ()
+    whole: Sequence[Callable] = ()  # by their nature, these read every item
+    once: Sequence[Callable] = ()  # too slow to repeat
 
 
 _UPKEEP = op.verify, op.copy, op.gc
@@ -47,7 +48,8 @@ CASES = {  # the slowest to build come first
             *(op.show_effect, op.replayed_effect, op.later_effect_with_a_dataclass_id),
             *(*_EFFECTS, op.new_call, op.save),
         ],
-        [op.first_effect_with_a_dataclass_id, *_UPKEEP],
+        _UPKEEP,
+        [op.first_effect_with_a_dataclass_id],
     ),
     "open-effects": Case(
         stores.open_effects,
@@ -137,10 +139,14 @@ def _measure(name, counts, paths, urls, samples):
             subjects = [_subject(stack, *side) for side in zip(urls, counts, strict=True)]
             times = ((o, _in_turns(o, subjects, samples // 3 + 1)) for o in case.single)
             rows += [(f"{name}, PostgreSQL", _title(o), *pair) for o, pair in times]
-    if case.whole:
-        before, large, after = (_per_item(case.whole, *sides[side]) for side in (0, 1, 0))
-        for o in case.whole:
-            rows.append((name, f"{_title(o)}, per item", mean([before[o], after[o]]), large[o]))
+    slow = [*case.once, *case.whole]
+    before, large, after = (_timed_once(slow, *sides[side]) for side in (0, 1, 0))
+    for o in slow:
+        few, many = mean([before[o], after[o]]), large[o]
+        if o in case.once:
+            rows.append((name, _title(o), few, many))
+        else:
+            rows.append((name, f"{_title(o)}, per item", few / counts[0], many / counts[1]))
     return rows
 
 
@@ -166,10 +172,10 @@ def _in_turns(operation, subjects, samples):
     return [median(times) for _, _, times in sides]
 
 
-def _per_item(operations, path, count):
+def _timed_once(operations, path, count):
     with ExitStack() as stack:
         subject = _subject(stack, _copied(stack, path), count)
-        return {operation: timed(operation, subject) / count for operation in operations}
+        return {operation: timed(operation, subject) for operation in operations}
 
 
 def _title(operation):

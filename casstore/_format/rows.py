@@ -5,6 +5,7 @@ that continues one zstd stream. When it is full, a single row replaces them.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
@@ -94,6 +95,7 @@ def decode_block(row: Row) -> Block:
     raise Corrupt("a row is malformed")
 
 
+@lru_cache(maxsize=4096)  # each turn of a long thread reads all its summaries again
 def decode_summary(position: int, data: bytes) -> Summary:
     with parsing("a segment's summary"):
         summary = Summary._make(unframe(data, position.to_bytes(8), "a segment's summary"))

@@ -121,8 +121,13 @@ class Timeline:
 
     def _back_from(self, position: int, records: int) -> int:
         """The position that many records earlier, or 0."""
-        earlier = islice(self.view.scan_back(min(position, self.head.last)), records, None)
-        return next((record.position for record in earlier), 0)
+        stop = min(position, self.head.last)
+        while stop and (segment := self.view.segment(stop)) and segment.position <= stop:
+            earlier = [record.position for record in segment.records if record.position <= stop]
+            if records < len(earlier):
+                return earlier[-1 - records]
+            records, stop = records - len(earlier), segment.previous
+        return 0
 
     def call(self, call_id: str) -> Line:
         """The id that a call had before it ended still finds it."""
