@@ -20,6 +20,7 @@ from tests.compatibility.test_features import release  # noqa: F401
 from tests.log.processes import in_child
 from tests.support.crashing import die, killed
 from tests.support.fresh import python
+from tests.support.locks import is_free
 
 NAMES = [f"job {n}" for n in range(300)]
 
@@ -34,17 +35,6 @@ def open_files(path):
         with suppress(OSError):
             links.append(os.readlink(f"/proc/self/fd/{fd}"))
     return sorted(link for link in links if link.startswith(str(path)))
-
-
-def is_free(path):
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    finally:
-        os.close(fd)
-    return True
 
 
 def in_threads(store):

@@ -1,8 +1,6 @@
 """The directory's lock, also when a signal's handler raises, saves or closes under it."""
 
-import fcntl
 import itertools
-import os
 import sys
 from contextlib import closing
 
@@ -12,6 +10,7 @@ import pytest
 import casstore
 from casstore.backends import Change, Row
 from casstore.backends._lmdb import LmdbBackend, mapping
+from tests.support.locks import is_free
 
 ROW = Row(1, b"summary", (), b"data")
 _numbers = itertools.count()
@@ -41,17 +40,6 @@ def signalled(work, backend, point, handler):
     return next(points) > point
 
 
-def is_unlocked(path):
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    finally:
-        os.close(fd)
-    return True
-
-
 def read(backend):
     assert backend.read(b"run", 1, 1) == (b"head", [ROW])
 
@@ -78,7 +66,7 @@ def test_a_handlers_commit_is_locked_and_kept_or_else_refused(
     acknowledged, unlocked, transact = [], [], mapping.MappedFile.transact
 
     def checked(file, work, *, write=False):
-        if write and file.path.name == "data.mdb" and is_unlocked(path):
+        if write and file.path.name == "data.mdb" and is_free(path):
             unlocked.append(point)
         return transact(file, work, write=write)
 
@@ -109,7 +97,7 @@ def test_an_interrupt_leaves_the_store_unlocked_and_usable(backend, path, work):
             if not signalled(work, backend, point, handler):
                 break
         except KeyboardInterrupt:  # whose traceback keeps every frame's objects alive
-            assert is_unlocked(path)
+            assert is_free(path)
             commit(backend)
     assert point > 10
 
@@ -127,7 +115,7 @@ def test_a_handler_that_closes_the_store_and_exits(backend, path):
             if not signalled(commit, opened, point, handler):
                 break
         except SystemExit:
-            assert is_unlocked(path)
+            assert is_free(path)
             lmdb.open(str(path / "data.mdb"), subdir=False, lock=False).close()  # it is not open
     opened.close()
     assert point > 10

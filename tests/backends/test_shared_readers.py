@@ -11,6 +11,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support.locks import is_free
+
 PATIENCE_SECONDS = 30
 
 # Answers each command with a line. A slow read lingers inside its LMDB transactions.
@@ -102,17 +104,6 @@ def start(store, path):
             return worker
 
         yield start
-
-
-def is_free(path):
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    finally:
-        os.close(fd)
-    return True
 
 
 def wait_for_a_queue(path):
