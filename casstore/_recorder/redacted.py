@@ -9,7 +9,6 @@ from .._format.framing import from_utf8, parsing, utf8
 from .._log.notes import Note
 from .._maintenance.redaction.replacement import MARKS, Replacement, stands_for
 from .._maintenance.redaction.spellings import unescaped
-from .._maintenance.redaction.values import ValueRedactor
 from .._values.encode import encode_in_memory
 from .._values.tree import Encoded, Unseal, read_tree
 
@@ -67,6 +66,8 @@ def _texts(values: Iterable[bytes]) -> bytes:
 
 
 def masked(values: Mapping[str, bytes], replacements: list[Replacement]) -> dict[str, bytes]:
+    from .._maintenance.redaction.values import ValueRedactor  # slow to load, and seldom needed
+
     values = dict(values)
     for redactor in map(ValueRedactor, replacements):
         values = {name: redactor.redact(data)[0] for name, data in values.items()}
