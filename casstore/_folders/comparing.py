@@ -11,7 +11,7 @@ from .._values.listing import Entry, read_entries
 from .._values.plain import MASK
 from .._values.tree import Path
 from ..backends import Backend
-from .contents import read_contents
+from .contents import read_file
 
 _MAX_TEXT_BYTES = 1 << 20
 
@@ -46,7 +46,7 @@ def _shown(backend: Backend, sealer: Sealer | None, entry: Entry | None) -> Any:
     if entry.kind == LINK:
         return {"link": os.fsdecode(entry.extra)}
     if entry.size <= _MAX_TEXT_BYTES:
-        data = b"".join(next(read_contents(backend, sealer, [entry]))[1])
+        data = b"".join(read_file(backend, sealer, entry))
         if b"\0" not in data:
             return data.decode(errors="backslashreplace")
     return {"bytes": entry.size}

@@ -103,6 +103,10 @@ def read_contents(
         yield entry, _of_size(entry, blocks) if entry.name else blocks
 
 
+def read_file(backend: Backend, sealer: Sealer | None, entry: Entry) -> Iterator[bytes]:
+    return next(read_contents(backend, sealer, [entry]))[1]
+
+
 def fetched(backend: Backend, entries: Iterable[Entry]) -> Iterator[bytes]:
     """The content of each of their chunks."""
     ids = (address for entry in entries for address in split_ids(entry.chunks))

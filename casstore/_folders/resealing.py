@@ -19,7 +19,7 @@ from .._values.listing import Entry, check_names, read_entries, with_packed
 from .._values.tree import Encoded, Unpacker, Unseal
 from ..backends import Backend
 from .capture import check_allowed, cursor_for, folder_node
-from .contents import ContentWriter, read_contents
+from .contents import ContentWriter, read_file
 
 
 class FolderCopier:
@@ -85,11 +85,11 @@ class StoredFile(io.RawIOBase):
     """Streams a file from the store, so that what was sealed never lies on a disk in clear."""
 
     def __init__(self, backend: Backend, sealer: Sealer | None, entry: Entry) -> None:
-        self._where = backend, sealer, [entry]
+        self._where = backend, sealer, entry
         self.seek(0)
 
     def blocks(self) -> Iterator[bytes]:
-        return next(read_contents(*self._where))[1]
+        return read_file(*self._where)
 
     def readable(self) -> bool:
         return True

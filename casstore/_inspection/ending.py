@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from .._engine import Engine
 from .._errors import Corrupt
-from .._format.heads import LANGGRAPH
-from .._maintenance.listing import waiting_for
+from .._format.heads import LANGGRAPH, Head
+from .._maintenance.listing import open_questions
 from .._recorder.ledger import Effect
 from .._recorder.resolving import effects_in_doubt
 from .._recorder.timeline import Timeline
@@ -16,7 +16,7 @@ from .threads import Outcome
 
 class Ending(NamedTuple):
     failure: list[Entry]  # the exception that ended the last recording, and then its causes
-    questions: tuple[str, ...]
+    questions: dict[bytes, Head]  # the unanswered ones, by key
     doubts: list[Effect]
     thread: Outcome | None
 
@@ -29,4 +29,4 @@ def ending_of(engine: Engine, timeline: Timeline, *, reveal: bool) -> Ending:
         with suppress(Corrupt):  # the entries up to the damage are still listed
             thread = Outcome(engine, timeline.view, reveal=reveal)
     failure = Entries(engine, timeline, reveal=reveal).failure()
-    return Ending(failure, waiting_for(engine, head), doubts, thread)
+    return Ending(failure, open_questions(engine, head), doubts, thread)

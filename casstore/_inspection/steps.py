@@ -1,13 +1,14 @@
 """A step's state, and what changed between two steps."""
 
 from collections.abc import Iterator
+from itertools import starmap
 from typing import Any
 
 from .._engine import Engine
 from .._snapshots import step_differences
 from .._values.diff import ABSENT
 from .._values.plain import to_plain
-from .._values.tree import path_text
+from .._values.tree import Path, path_text
 
 Change = dict[str, Any]  # "path", and "old" and "new" for the sides that have it
 
@@ -20,9 +21,12 @@ def plain_state(trees: dict[str, Any]) -> dict[str, Any]:
 
 
 def changes(engine: Engine, key: bytes, old: int, new: int, *, reveal: bool) -> Iterator[Change]:
-    for path, *trees in step_differences(engine, key, (old, new), reveal=reveal):
-        sides = zip(_SIDES, trees, strict=True)
-        yield {"path": path_text(path)} | {s: to_plain(t) for s, t in sides if t is not ABSENT}
+    return starmap(plain_change, step_differences(engine, key, (old, new), reveal=reveal))
+
+
+def plain_change(path: Path, old: Any, new: Any) -> Change:
+    sides = zip(_SIDES, (old, new), strict=True)
+    return {"path": path_text(path)} | {s: to_plain(t) for s, t in sides if t is not ABSENT}
 
 
 def is_of_long_texts(change: Change) -> bool:

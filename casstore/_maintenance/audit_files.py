@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._folders.contents import read_contents
+from .._folders.contents import read_file
 from .._values.listing import Entry
 from ..backends import Backend
 
@@ -17,7 +17,7 @@ class FileSearch:
         """Their numbers, from 1. A sealed file is searched as it is stored."""
         if self._canaries and entry.chunks not in self._found:
             found, tail, overlap = set[int](), b"", max(map(len, self._canaries))
-            for block in next(read_contents(self._backend, None, [entry]))[1]:
+            for block in read_file(self._backend, None, entry):
                 text = tail + block
                 found.update(n for n, canary in enumerate(self._canaries, 1) if canary in text)
                 tail = text[-overlap:]

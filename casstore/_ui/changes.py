@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any
 
 from .._inspection.lines import changed_lines
-from .._inspection.steps import Change, changes, is_of_long_texts
+from .._inspection.steps import Change, changes, is_of_long_texts, plain_change
 from .._values.diff import ABSENT, differences
 from .._values.plain import MASK
-from .._values.tree import path_text
 from .context import offset, viewer
 from .subject import Subject
 
@@ -40,13 +39,11 @@ def changes_page(subject: Subject, other: int) -> dict[str, Any]:
 
 def _narrowed(change: Change) -> Iterator[Change]:
     """An array changes as a whole, but its plain form shows which items did."""
-    sides = [change.get(side, ABSENT) for side in _MARKS]
-    if not all(type(side) is list for side in sides) or sides[0] == sides[1]:
+    old, new = change.get("old"), change.get("new")
+    if type(old) is type(new) is list and old != new:
+        yield from starmap(plain_change, differences(old, new, (change["path"],)))
+    else:
         yield change
-        return
-    for path, *values in differences(sides[0], sides[1], (change["path"],)):
-        inner = zip(_MARKS, values, strict=True)
-        yield {"path": path_text(path)} | {side: v for side, v in inner if v is not ABSENT}
 
 
 def _lines(change: Change) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from .._errors import NotFound
-from .._folders.contents import read_contents
+from .._folders.contents import read_file
 from .._format.folders import DIRECTORY, StoredFolder
 from .._format.tags import Tag
 from .._secrets.sealing import Sealer
@@ -79,7 +79,7 @@ def _content(entry: Entry, sealer: Sealer | None) -> dict[str, Any]:
     if not entry.is_file:
         return {"target": os.fsdecode(entry.extra)}
     data = b""
-    for block in next(read_contents(viewer().engine.backend, sealer, [entry]))[1]:
+    for block in read_file(viewer().engine.backend, sealer, entry):
         if len(data := data + block) > _MAX_FILE_BYTES:
             break
     data = data[:_MAX_FILE_BYTES]

@@ -50,9 +50,8 @@ def level_at(subject: Subject, path: Sequence[int], start: int, stop: int) -> Le
     if ranges := _ranges(subject, path, start, stop):
         return Level(ranges)
     children = enumerate(nodes.items(value, start, stop), start)
-    implied = (
-        "$type" if nodes.class_of(value) and len(value) > 1 else ABSENT
-    )  # the line above has it
+    # The line above already names an object's class.
+    implied = "$type" if nodes.class_of(value) and len(value) > 1 else ABSENT
     found = [_node(subject, (*path, n), key, tree) for n, (key, tree) in children if key != implied]
     is_alone = len(path) == 1 and len(found) == 1  # all of a field, as a question's content is
     return Level([node._replace(is_open=is_alone) for node in found])

@@ -69,7 +69,8 @@ def log(
         engine = store._engine
         timeline = Timeline(engine, run_key(run))
         reader = Entries(engine, timeline, reveal=reveal)
-        failure, questions, doubts, outcome = ending_of(engine, timeline, reveal=reveal)
+        failure, asked, doubts, outcome = ending_of(engine, timeline, reveal=reveal)
+        questions = [question.name for question in asked.values()]
         passes = wanted.passes
         lines = timeline.last(last, passes) if last else filter(passes, timeline.lines())
         entries: Iterable[Entry] = map(reader.of, lines)

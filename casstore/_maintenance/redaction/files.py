@@ -7,7 +7,7 @@ from typing import Any
 import ormsgpack
 
 from ..._errors import MissingKey
-from ..._folders.contents import ContentWriter, read_contents
+from ..._folders.contents import ContentWriter, read_file
 from ..._folders.resealing import StoredFile
 from ..._format.folders import FILE, StoredFolder
 from ..._log.chunk_io import ChunkSink
@@ -68,7 +68,7 @@ class FileRedactor:
 
     def _has_text(self, entry: Entry) -> bool:
         if entry.chunks not in self._holds_text:
-            _, blocks = next(read_contents(self._backend, self._sealer, [entry]))
+            blocks = read_file(self._backend, self._sealer, entry)
             self._holds_text[entry.chunks] = self._replacement.is_in_blocks(blocks)
         return self._holds_text[entry.chunks]
 

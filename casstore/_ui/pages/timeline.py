@@ -15,7 +15,7 @@ from ..._inspection.overview import overview_of
 from ..._inspection.threads import error_text, question_text
 from ..._log.head_updates import check_latest_kept
 from ..._log.view import View
-from ..._maintenance.listing import open_questions, run_info
+from ..._maintenance.listing import run_info
 from ..._recorder.ledger import Effect, token_of
 from ..._recorder.timeline import Timeline
 from ..._reports import RunInfo
@@ -68,12 +68,12 @@ def run() -> str:
 
 def _notices(timeline: Timeline) -> Notices:
     engine, head = viewer().engine, timeline.head
-    failure, _, doubts, thread = ending_of(engine, timeline, reveal=viewer().reveal)
+    failure, questions, doubts, thread = ending_of(engine, timeline, reveal=viewer().reveal)
     has_stopped = head.status in (heads.RUNNING, heads.FAILED) and not timeline.has_holder
     return Notices(
         failure,
         doubts,
-        [(question.name, token_of(key)) for key, question in open_questions(engine, head).items()],
+        [(question.name, token_of(key)) for key, question in questions.items()],
         [error_text(error) for error in thread.errors] if thread else [],
         [question_text(each, _NOTICE_LENGTH) for each in thread.interrupts] if thread else [],
         has_crashed=has_stopped and not (failure or thread),

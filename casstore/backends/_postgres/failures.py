@@ -1,7 +1,7 @@
 """Decides which of psycopg's errors are worth another try, and names the cause of the others."""
 
-import os
 import re
+import sys
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,6 +10,7 @@ import psycopg
 from psycopg.errors import ConnectionTimeout
 
 from ..._errors import Corrupt, DiskFull, Error, StorageError
+from ..._limits import max_open_files
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ def unusable(reason: str) -> StorageError:
 
 
 def _file_limit() -> str:
-    return f"{os.sysconf('SC_OPEN_MAX')} " if hasattr(os, "sysconf") else ""
+    return f"{limit} " if (limit := max_open_files()) < sys.maxsize else ""
 
 
 def _time_to_pass(error: psycopg.Error, seconds: float) -> float:
