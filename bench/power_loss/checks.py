@@ -44,7 +44,8 @@ def _check_keys(path, noted):
 
 def _check_erased(directory, noted):
     for file in directory.iterdir() if noted["erased"] else ():
-        _require(workload.erased_bytes()[:32] not in file.read_bytes(), "erased bytes are back")
+        for value in workload.erased_state().values():
+            _require(value[:32] not in file.read_bytes(), "erased bytes are back")
 
 
 def _check_sound(store):

@@ -35,9 +35,13 @@ def files_of(seed):
     return {"notes.txt": b"version %d" % seed, "data.bin": state_of(seed)["blob"]}
 
 
-def erased_bytes():
-    """They do not compress, so a search of the files finds them."""
-    return random.Random("erased").randbytes(600)
+def erased_state():
+    """The values do not compress, so a search of the files finds them.
+
+    Any commit may reuse the page of a deleted row. A chunk is in the old file until gc replaces it.
+    """
+    source = random.Random("erased")
+    return {"in a row": source.randbytes(600), "in a chunk": source.randbytes(70_000)}
 
 
 def job(store, note, was_charged):
@@ -122,7 +126,7 @@ class Workload:
         self._save(store, "kept", 1)
 
     def _collect(self, store):
-        store.run("erased").save({"blob": erased_bytes()})
+        store.run("erased").save(erased_state())
         store.delete("erased")
         self._note("deleted")
         self._thin(store)
