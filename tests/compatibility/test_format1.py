@@ -1,15 +1,14 @@
 """Whatever the first release stored opens whole, and can be written to and collected."""
 
-import gzip
 import hashlib
 
 import pytest
 
 import casstore
-from tests.support import postgres
 from tests.support.internals import format_features
 
-from .format1 import KEY, OLD_KEY, SCHEMA, STORED, opened
+from . import format1
+from .format1 import KEY, OLD_KEY, STORED, opened
 from .format1.make import PARTS
 
 CHECKSUMS = {
@@ -20,30 +19,9 @@ CHECKSUMS = {
 }
 
 
-def unzipped(name):
-    return gzip.decompress((STORED / name).read_bytes())
-
-
 @pytest.fixture
-def directory(path):
-    path.mkdir()
-    (path / "data.mdb").write_bytes(unzipped("data.mdb.gz"))
-    return path
-
-
-@pytest.fixture
-def imported(path):
-    with casstore.open(path) as store:
-        store.import_file(STORED / "runs.export")
-    return path
-
-
-@pytest.fixture
-def restored(postgres_server):
-    with postgres_server.connect() as connection:
-        connection.execute(f"DROP SCHEMA IF EXISTS {SCHEMA} CASCADE")
-        connection.execute(unzipped("postgres.sql.gz"))
-    return postgres_server.url(SCHEMA, lease=postgres.LEASE_SECONDS)
+def frozen():
+    return format1
 
 
 def test_the_frozen_files_are_the_ones_that_were_released():

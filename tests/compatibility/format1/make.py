@@ -22,13 +22,13 @@ def fill(location):
         part.write(location)
 
 
-def dump(server):
+def dump(server, schema):
     """Plain SQL, without the comments and commands that only psql understands."""
     command = [
         postgres.find_program("postgres").with_name("pg_dump"),
         "--no-owner",
         "--inserts",
-        f"--schema={SCHEMA}",
+        f"--schema={schema}",
     ]
     place = ["-h", server.directory, "-U", postgres.ADMIN, postgres.DATABASE]
     lines = subprocess.check_output([*command, *place]).splitlines(keepends=True)
@@ -47,7 +47,7 @@ def main():
     with postgres.Server(durable=False) as server:
         fill(server.url(SCHEMA, lease=postgres.LEASE_SECONDS))
         time.sleep(postgres.LEASE_SECONDS)  # until the killed holders' leases have run out
-        (STORED / "postgres.sql.gz").write_bytes(gzip.compress(dump(server)))
+        (STORED / "postgres.sql.gz").write_bytes(gzip.compress(dump(server, SCHEMA)))
 
 
 if __name__ == "__main__":
