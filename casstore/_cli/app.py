@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from . import exits
+from .help import Verb, Verbs
 from .output import say
 from .verbs import (
     audit,
@@ -54,16 +55,16 @@ def _root(
 
 @cache
 def command() -> Any:
-    app = typer.Typer(add_completion=False, callback=_root)
+    app = typer.Typer(cls=Verbs, add_completion=False, callback=_root)
     for panel, verbs in _PANELS.items():
         for verb in verbs:
             # The parser would take the steps in `diff RUN -2 -1` for options.
             settings = {"ignore_unknown_options": verb is steps.diff}
             name = verb.__name__.rstrip("_")
-            app.command(name, rich_help_panel=panel, context_settings=settings)(verb)
-    key = typer.Typer(help="Create, list or rotate the keys in a key file.")
+            app.command(name, cls=Verb, rich_help_panel=panel, context_settings=settings)(verb)
+    key = typer.Typer(cls=Verbs, help="Create, list or rotate the keys in a key file.")
     for action in (keys.create, keys.list_, keys.rotate):
-        key.command(action.__name__.rstrip("_"))(action)
+        key.command(action.__name__.rstrip("_"), cls=Verb)(action)
     app.add_typer(key, name="key", rich_help_panel="Secrets")
     return typer.main.get_command(app)
 

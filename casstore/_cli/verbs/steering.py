@@ -17,7 +17,7 @@ def forget(
     run: RunName,
     ids: Annotated[
         list[str],
-        typer.Argument(metavar="ID", callback=as_texts, help="As `casstore log` gives them."),
+        typer.Argument(metavar="ID...", callback=as_texts, help="As `casstore log` gives them."),
     ],
     location: StoreLocation = None,
     key_file: KeyFile = None,
