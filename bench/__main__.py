@@ -21,7 +21,7 @@ def main(argv=None):
     tables = snapshots.tables(results)
     measure.report("snapshots", results, tables, data=args.data, targets=targets, out=args.out)
     if find_spec("matplotlib") is None:
-        print("No chart: it needs matplotlib, from casstore[bench]", file=sys.stderr)
+        print("No chart: it needs matplotlib; pip install '.[bench]'", file=sys.stderr)
         return
     from .chart import draw
 

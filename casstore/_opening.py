@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ._engine import Engine
 from ._errors import InvalidInput, StorageError
+from ._extras import needs_extra
 from ._guard import FolderStore, Guard
 from ._secrets.contract import Contract
 from ._secrets.keys import KeyProvider, Keyring, key_provider
@@ -72,7 +73,5 @@ def _postgres_backend(url: str, create: bool) -> Backend:
     try:
         from .backends._postgres import PostgresBackend
     except ImportError as error:
-        raise StorageError(
-            "a PostgreSQL store needs psycopg: pip install 'casstore[postgres]'"
-        ) from error
+        raise StorageError(needs_extra("a PostgreSQL store", "postgres")) from error
     return PostgresBackend(url, create=create)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .. import _store
 from .._errors import Corrupt, InvalidInput
+from .._extras import needs_extra
 from .._format.archive import MAGIC, read_archive
 from .._maintenance.archive import import_file
 from .._reports import CopyReport, MigrationReport
@@ -67,7 +68,7 @@ def _needing(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError:
-        raise InvalidInput(f"this source needs an extra: pip install 'casstore[{extra}]'") from None
+        raise InvalidInput(needs_extra("this source", extra)) from None
 
 
 def _check_export(path: Path) -> None:

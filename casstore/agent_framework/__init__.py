@@ -1,12 +1,11 @@
-"""Checkpoint storage for Microsoft Agent Framework. Needs the extra `casstore[agent-framework]`."""
+"""Checkpoint storage for Microsoft Agent Framework."""
+
+from .._extras import needs_extra
 
 try:
     import agent_framework  # noqa: F401
 except ImportError as error:
-    raise ImportError(
-        "casstore.agent_framework needs Microsoft Agent Framework:"
-        " pip install 'casstore[agent-framework]'"
-    ) from error
+    raise ImportError(needs_extra(__name__, "agent-framework")) from error
 
 from ._storage import CasstoreCheckpointStorage
 

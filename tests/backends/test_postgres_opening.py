@@ -217,7 +217,7 @@ def run_python(source, *arguments):
 def test_without_psycopg_the_error_names_the_extra(postgres_server):
     source = "import sys, casstore; sys.modules['psycopg'] = None; casstore.open(sys.argv[1])"
     last_line = run_python(source, postgres_server.new_url()).stderr.splitlines()[-1]
-    assert "StorageError" in last_line and "casstore[postgres]" in last_line
+    assert "StorageError" in last_line and "pip install 'psycopg[binary]" in last_line
 
 
 def test_a_process_that_leaves_its_store_open_exits_quietly(postgres_server):

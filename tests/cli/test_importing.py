@@ -28,8 +28,8 @@ def test_a_bad_source_makes_no_store(cli, write, tmp_path, path):
 def test_a_missing_extra_is_named(cli, write, monkeypatch):
     for module in ("casstore.langgraph._sqlite", "casstore.agent_framework._folder"):
         monkeypatch.setitem(sys.modules, module, None)
-    assert "casstore[langgraph]" in cli.fails(1, "import", write("a.db", b"SQLite format 3\0"))
-    assert "casstore[agent-framework]" in cli.fails(1, "import", ".")
+    assert "langgraph-checkpoint" in cli.fails(1, "import", write("a.db", b"SQLite format 3\0"))
+    assert "agent-framework-core" in cli.fails(1, "import", ".")
 
 
 def test_a_langgraph_file_is_imported_and_shown(cli, write):

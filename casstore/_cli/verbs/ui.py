@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ..._errors import InvalidInput, MissingKey
+from ..._extras import needs_extra
 from ..._inspection.text import without_passwords
 from ..options import AsJson, KeyFile, Reveal, StoreLocation, open_store, store_location
 from ..output import say, say_json
@@ -32,7 +33,7 @@ def ui(
     try:
         from ..._ui.server import listening
     except ModuleNotFoundError:
-        raise InvalidInput("the viewer needs Flask: pip install 'flask>=3.1'") from None
+        raise InvalidInput(needs_extra("the viewer", "ui")) from None
     with open_store(location, key_file) as store:
         if reveal and not store._engine.guard.sealer:
             raise MissingKey("--reveal needs the key; give it with --key-file")
