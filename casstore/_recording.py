@@ -48,22 +48,30 @@ class Recording(Run, Watched):
     @overload
     def resume(self, default: State) -> State: ...
     def resume(self, default: Mapping[str, Any] | None = None) -> Mapping[str, Any]:
-        """The state of the last safe snapshot, or `default`. Calls after that snapshot replay."""
+        """The state of the last safe snapshot, or `default`. Calls after that snapshot replay.
+
+        Calls that are made before `resume` replay from the start of the run. The state's folders
+        are checked out at the paths that `default` gives them.
+        """
         state = self._scope("resume").session.resume(default)
         if state is None:
             return {} if default is None else default
         return state
 
     def call(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Record one call as a tool with this name. If `function` is async, await the result."""
+        """Record one call as a tool with this name. If `function` is async, await the result.
+
+        If `function` is decorated, its options still hold.
+        """
         spec = spec_for_call(name, function)
         run = arecord if is_async(function) else record
         return cast(R, run(spec, self._scope(name), args, kwargs))
 
     def ask(self, name: str, content: Any = None) -> Any:
-        """The answer to the question with this name. Until `answer` gives one, `Waiting` is raised.
+        """The answer to the question with this name. Until it has one, `Waiting` is raised.
 
-        An answer holds only for `content`: other content under this name raises `EffectMismatch`.
+        An answer holds only for `content`, private attributes included. A tool that met an
+        unanswered question has no outcome, even if it caught `Waiting`, so it runs again.
         """
         return record(question_spec(name), self._scope("ask"), (content,), {})
 
@@ -74,7 +82,8 @@ class Recording(Run, Watched):
     def map(self, function: Callable[[T], R], items: Iterable[T], *, workers: int = 8) -> list[R]:
         """Call `function` on each item, in threads that stay inside the recording.
 
-        Results are in the items' order. After an error no further item starts.
+        Results are in the items' order. After an error no further item starts, and the earliest
+        item's error is raised.
         """
         if type(workers) is not int or workers < 1:
             raise InvalidInput("workers must be a whole number from 1 up")

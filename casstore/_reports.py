@@ -18,10 +18,10 @@ def moment(microseconds: int) -> datetime:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """One step of a run."""
+    """One step of a run. Its `id` covers the state, time and label, and the parent's id."""
 
     step: int
-    id: str  # covers the state, time and label, and the parent's id
+    id: str
     time: datetime
     label: Any = field(repr=False)  # it may have been sealed
     parent: str | None
@@ -38,30 +38,49 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
+    """One item of `Store.runs`.
+
+    Attributes:
+        status: "running", "finished", "failed", "waiting", "in doubt", "damaged" or "too new"; None
+            if never recorded. A thread may also be "unfinished", and a memory "deleted" or, for
+            one, "ttl 90m".
+        waiting_for: The names of its unanswered questions.
+    """
+
     name: str
     steps: int
     logical_bytes: int
     updated: datetime | None
-    # "running", "finished", "failed", "waiting", "in doubt", "damaged" or "too new"; None if never
-    # recorded. A thread may also be "unfinished", and a memory "deleted" or, for one, "ttl 90m".
     status: str | None
     adapter: str | None
-    waiting_for: tuple[str, ...] = ()  # the names of its unanswered questions
+    waiting_for: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Stats:
+    """What a store holds.
+
+    Attributes:
+        logical_bytes: Every step's encoded state, added up.
+        stored_bytes: What casstore handed to the database.
+        disk_bytes: What the database takes for that.
+    """
+
     runs: int
     steps: int
     chunks: int
-    logical_bytes: int  # every step's encoded state, added up
-    stored_bytes: int  # what casstore handed to the database
-    disk_bytes: int  # what the database takes for that
+    logical_bytes: int
+    stored_bytes: int
+    disk_bytes: int
 
 
 @dataclass(frozen=True, slots=True)
 class GcReport:
-    """What gc dropped or, in a dry run, would drop. A dry run sweeps and frees nothing."""
+    """What gc dropped or, in a dry run, would drop. A dry run sweeps and frees nothing.
+
+    Attributes:
+        skipped: The runs that gc left alone, with their chunks.
+    """
 
     dry_run: bool
     dropped_runs: list[str]
@@ -71,18 +90,27 @@ class GcReport:
     disk_bytes_before: int
     disk_bytes_after: int
     freed_bytes: int
-    skipped: "list[Damage]" = field(default_factory=list)  # runs left alone, with their chunks
+    skipped: "list[Damage]" = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
 class Damage:
-    run: str | None  # None if it is in the database's own structure
-    steps: list[int]  # those that cannot be restored, as far as can be told
+    """One finding of damage.
+
+    Attributes:
+        run: None if it is in the database's own structure.
+        steps: Those that cannot be restored, as far as can be told.
+    """
+
+    run: str | None
+    steps: list[int]
     problem: str
 
 
 @dataclass(frozen=True, slots=True)
 class VerifyReport:
+    """How much `Store.verify` checked, and what it found."""
+
     runs: int
     steps: int
     damage: list[Damage]
@@ -94,12 +122,20 @@ class VerifyReport:
 
 @dataclass(frozen=True, slots=True)
 class CopyReport:
+    """What a copy, export or import sent.
+
+    Attributes:
+        unchanged: Those of `runs` that the target already had in full.
+        lost: What a salvage could not keep.
+        renamed: The new names of the target's runs whose names were used again.
+    """
+
     runs: list[str]
-    unchanged: list[str]  # those of `runs` that the target already had in full
+    unchanged: list[str]
     sent_chunks: int
     sent_bytes: int
-    lost: list[Damage] = field(default_factory=list)  # what a salvage could not keep
-    renamed: dict[str, str] = field(default_factory=dict)  # target's runs whose name was reused
+    lost: list[Damage] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,15 +161,20 @@ class AuditReport:
 
 @dataclass(frozen=True, slots=True)
 class RedactReport:
-    """Where the text was replaced or, in a dry run, would be."""
+    """Where the text was replaced or, in a dry run, would be.
+
+    Attributes:
+        files: Each version of a file counts once.
+        unreached: Where the text stays, or may. Each has `run`, `where`, `path` and `problem`.
+    """
 
     dry_run: bool
     runs: list[str]
     steps: int
     calls: int
     labels: int
-    files: int  # each version of a file counts once
-    unreached: list[Finding]  # where the text stays, or may
+    files: int
+    unreached: list[Finding]
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,9 +189,14 @@ class MigrationReport:
 
 @dataclass(frozen=True, slots=True)
 class CheckoutReport:
-    """Paths below the target. That of a directory ends with a slash."""
+    """Paths below the target. That of a directory ends with a slash.
+
+    Attributes:
+        unsaved: Those that were overwritten or removed, and whose content the run lacked.
+        rescue: The command that gets those back.
+    """
 
     written: list[str]
     removed: list[str]
-    unsaved: list[str]  # those overwritten or removed whose content the run lacked
-    rescue: str | None  # the command that gets those back
+    unsaved: list[str]
+    rescue: str | None

@@ -59,7 +59,7 @@ class Run:
         return self._name
 
     def save(self, state: Mapping[str, Any], *, label: Label = None) -> Snapshot:
-        """Store `state` as the next step. It is durable on return."""
+        """Store `state` as the next step. Two writers of one run each get a step of their own."""
         return self._commit(self._capture(state, label))
 
     def update(
@@ -73,8 +73,14 @@ class Run:
     ) -> Snapshot:
         """Store a step that is the latest one with some top-level fields changed.
 
-        `fields` are set, the lists in `append` are extended or made, and `remove` names fields to
-        take away. With `if_step`, `Outdated` is raised unless that step is the latest.
+        Updates from several threads or processes apply one after another, so none is lost.
+
+        Args:
+            fields: The fields to set. A field may be in only one of these arguments.
+            append: The items to add to lists. A list that is absent is made.
+            remove: The fields to take away, if they are there.
+            if_step: Raise `Outdated`, and store nothing, unless this step is the latest.
+            label: As for `save`.
         """
         return self._commit(self._capture_update(fields, append, remove, if_step, label))
 
@@ -88,7 +94,10 @@ class Run:
     def restore(
         self, step: int | None = None, *, fields: Iterable[str] | None = None
     ) -> dict[str, Any]:
-        """A step's state, or the latest, as fresh objects. Negative steps count from the end."""
+        """A step's state, or the latest, as fresh objects. `fields` limits it to those keys.
+
+        Negative steps count back through the steps that are kept.
+        """
         names = None if fields is None else field_names(fields, "fields")
         view = self._engine.log.view(self._key)
         try:
@@ -111,7 +120,10 @@ class Run:
         ]
 
     def fork(self, name: str, *, at: int | None = None) -> "Run":
-        """A new run with this one's history up to step `at`, or up to the latest."""
+        """A new run with this one's history up to step `at`, or up to the latest.
+
+        The fork has the same step numbers and ids, shares the stored data, and outlives its origin.
+        """
         from ._maintenance.fork import fork_run
 
         fork = Run(self._engine, name, self._sessions)
@@ -121,7 +133,10 @@ class Run:
     def calls(
         self, *, name: str | None = None, status: str | None = None
     ) -> Iterator["LoggedCall"]:
-        """The logged calls, oldest first, read as they are asked for."""
+        """The logged calls, oldest first, read as they are asked for.
+
+        A call that ran again is listed again. A tool that has not ended is left out.
+        """
         from ._recorder.logged_call import list_calls
 
         return list_calls(self._engine, self._name, name, status)
@@ -129,7 +144,13 @@ class Run:
     def forget(self, *calls: "LoggedCall | str") -> list[str]:
         """Have these calls run again, with the calls around them. Returns the ids of them all.
 
-        An effect is refused. A call that a snapshot reflects runs again only `from_start`.
+        A call that a snapshot reflects runs again only `from_start`. The calls inside a forgotten
+        one still replay, and its old result stays readable. A call that replays does not make the
+        calls inside it, so forget an inner tool's calls after you change its `version`.
+
+        An effect cannot be forgotten. Inside a forgotten call or one around it, a new id for an
+        earlier effect raises `EffectMismatch`; anywhere else, it is a new effect. This needs the
+        run's lock, so it cannot be used during a recording.
         """
         from ._recorder import steering
 
@@ -138,7 +159,11 @@ class Run:
     def resolve(
         self, effect: "LoggedCall | str", *, result: Any = ABSENT, applied: bool | None = None
     ) -> str:
-        """Settle an effect in doubt: give its `result`, or `applied=False`. Returns its name."""
+        """Settle an effect in doubt: give its `result`, or `applied=False`. Returns its name.
+
+        `effect` is a call, its id, or a name such as "pay:inv-42". While a recording holds the run,
+        only that recording can do this.
+        """
         from ._recorder import steering
 
         return steering.resolve(self._engine, self._name, self._holder(), effect, applied, result)
@@ -152,7 +177,10 @@ class Run:
     def asave(
         self, state: Mapping[str, Any], *, label: Label = None
     ) -> Coroutine[Any, Any, Snapshot]:
-        """Like `save`. The state is captured by this call, before anything is awaited."""
+        """Like `save`. The state is captured by this call, before anything is awaited.
+
+        Writes to one run keep their order. Cancelling does not stop a write that has begun.
+        """
         try:
             return self._acommit(self._capture(state, label))
         except Exception as error:

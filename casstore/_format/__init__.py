@@ -1,1 +1,1 @@
-"""Every stored byte is defined here, and specified in docs/format.md."""
+"""Every stored byte is defined here, and specified in docs/internals/format.md."""

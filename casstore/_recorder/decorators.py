@@ -46,11 +46,22 @@ def tool(
 ) -> F | Callable[[F], F]:
     """Log the function's result, and replay it on resume instead of calling again.
 
-    A call is identified by `name`, `version`, its arguments other than those in `ignore`, and how
-    often it has occurred. `pure` says that it uses no handle of a restartable around it.
+    The caller gets a decoded copy of the result, the same live and on replay. A stream takes no
+    sent values. If a resume reads further than the caller that closed the stream did, it gets
+    `ReplayMiss`, and the next start runs the call again.
 
-    `key` takes all of the arguments, or some of them by name, and gives what identifies the call
-    in their place. A `transient` error is never replayed, and its call is no occurrence.
+    Args:
+        function: The function, if the decorator is used bare.
+        name: The name in the log. The default is the qualified name, without the module or
+            enclosing functions. Calling two functions that share a name raises `InvalidInput`.
+        version: Change it when old results should no longer replay.
+        ignore: Parameters that are neither stored nor compared, such as clients and API keys. It
+            may list "self".
+        pure: The call uses nothing live from a restartable or effect around it, so it replays when
+            that one runs again.
+        key: Takes all of the arguments, or some by name, and gives what identifies the call in
+            their place. Use it to leave out the ids and times in messages.
+        transient: Errors that never replay. Their calls do not count as occurrences.
     """
     options = _tool_options(key, transient)
     decorate = _decorator(entries.TOOL, name, version, ignore, pure=pure, **options)
@@ -80,7 +91,18 @@ def restartable(
 ) -> F | Callable[[F], F]:
     """Like `tool`, for a function that holds something that cannot be replayed, such as a browser.
 
-    If it did not finish, it starts again from its entry, and the tools inside it run again.
+    If it did not finish, it starts again from its entry. The tools inside it run again, since they
+    may have used the lost handle, and they may take and return handles.
+
+    A restart could repeat an effect under another id, so an effect that began inside an unfinished
+    restartable stays in doubt, even if it was applied. Without `reconcile`, the restartable raises
+    `InDoubt` until the effect is resolved. With it, the restart runs, but any new effect raises
+    `InDoubt` until it has come to that one again. If the restartable raised and the run went on,
+    the next safe snapshot, an outer tool's result or a clean end settles its applied effects.
+
+    Nothing stops an effect under a new id if your own code calls the restartable again, as after
+    catching its error. Nor does a restart with other arguments wait for an effect that has
+    `reconcile`.
     """
     decorate = _decorator(
         entries.RESTARTABLE, name, version, ignore, **_tool_options(key, transient)
@@ -97,9 +119,19 @@ def effect(
 ) -> Callable[[F], F]:
     """Mark an irreversible function, which is never repeated automatically.
 
-    `id` gives the business id from the call's arguments. If an effect began and left no result,
-    `reconcile` is called with those arguments, and returns the result or raises `NotApplied`.
-    Either function may take just some of the arguments, by name.
+    A second call with an id returns the first one's result. A generator cannot be an effect. If the
+    result cannot be stored, the effect is in doubt, and `Unserializable` has it as `result`. A
+    `NotApplied` that escapes from an inner call says nothing about this effect; if it changed
+    nothing either, raise a new one.
+
+    Args:
+        id: Takes all of the arguments, or some by name, and gives the business id. With very many
+            effects, prefer a string or a number: an object makes a recording read them all once.
+        reconcile: Takes arguments likewise, and is called for an effect in doubt. It returns the
+            result, or raises `NotApplied` to let the effect run. Returning `None` or `False`, or
+            raising anything else, leaves the doubt. The tools that it calls always run live.
+        name: As for `tool`. Pin it, since an effect under another name is a new effect.
+        ignore: As for `tool`. `self` never counts for an effect.
     """
     if not callable(id) or not (reconcile is None or callable(reconcile)):
         raise InvalidInput("an effect's id and reconcile must be functions of its arguments")

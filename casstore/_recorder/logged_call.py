@@ -17,15 +17,25 @@ from .timeline import CALL_STATUSES, DONE, Filter, Line, Timeline
 
 
 class LoggedCall:
-    """From `Run.calls`. `args`, `result` and `error` are read from the store when first used."""
+    """A call from `Run.calls`. Its `args`, `result` and `error` need the store to be open.
+
+    Attributes:
+        id: Such as "1.1": how many steps came before it, then a count. gc and copies keep it.
+        name: The name that it was recorded under.
+        kind: "tool", "restartable", "effect" or "question".
+        status: "done", "error", "in doubt", "waiting" or "forgotten".
+        time: When it was logged.
+        seconds: How long it took.
+        step: The run's latest step at that time.
+    """
 
     id: str
     name: str
-    kind: str  # "tool", "restartable", "effect" or "question"
-    status: str  # "done", "error", "in doubt", "waiting" or "forgotten"
+    kind: str
+    status: str
     time: datetime
     seconds: float | None
-    step: int | None  # the run's latest at that time
+    step: int | None
 
     def __init__(self, engine: Engine, run: str, log: LogReader, line: Line) -> None:
         record, note = line.record, line.record.note

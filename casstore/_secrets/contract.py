@@ -17,10 +17,10 @@ _ACTIONS: tuple[Action, ...] = ("allow", "encrypt", "drop")
 
 
 class Contract:
-    """Path patterns: `*` is one key, index or attribute, and `**` is any depth.
+    """The path patterns that may be stored, that are encrypted, and that are dropped.
 
-    A pattern covers its whole subtree. `drop` wins over `encrypt`, and `encrypt` over `allow`.
-    Once `allow` is given, any other field is a violation.
+    Each list takes up to 1,000 patterns of up to 1,024 characters. A violation names the path,
+    never the value.
     """
 
     def __init__(

@@ -29,7 +29,11 @@ class KeyProvider(Protocol):
 
 
 class Keyring:
-    """A private file of keys. New writes use the newest; the others keep old steps readable."""
+    """A private file of keys. New writes use the newest; the others keep old steps readable.
+
+    The keys in it are not encrypted, and it must lie outside the store. Its path may be a link that
+    moves, as that of a mounted secret does.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._location = _absolute(path)  # a link is followed at each use, since it may move
@@ -47,7 +51,11 @@ class Keyring:
         return self._location.resolve()
 
     def rotate(self) -> None:
-        """Add a new key. Stores that are open pick it up at their next write."""
+        """Add a new key. Stores that are open pick it up at their next write.
+
+        The file keeps its owner and mode. If this user may not give it that owner, it becomes
+        theirs alone.
+        """
         _add_key(self.path, is_new=False)
 
     def data_keys(self) -> Sequence[bytes]:

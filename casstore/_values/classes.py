@@ -35,11 +35,23 @@ def register(
     *,
     name: str | None = None,
 ) -> type[T]:
-    """Make instances of exactly `cls` storable. Also works as a class decorator.
+    """Make instances of exactly `cls` storable, in this process. Also works as a class decorator.
 
     `encode` returns any storable value and `decode` reverses it. Without them, an instance's
     attributes are stored. `name` is what the store calls the class; set it to survive a rename.
-    For a class that has moved, give the "module:qualname" that it had.
+
+    With or without `register`, a class may change between a save and a restore:
+
+    - A new field takes its default. Without one it is unset, or `None` in a named tuple.
+    - A lost field stays as an attribute. A named tuple, or a class with only slots, raises
+      `Unserializable`.
+    - A class that has moved needs `name="old.module:Plan"`, once for each old name, unless the old
+      module is loaded and still imports it.
+    - A class that was defined again, as in a notebook, restores as its latest definition.
+    - A class from `__main__` is found in that file as a module, and the reverse, if only one loaded
+      class fits. One that a function defines is found once that function has run.
+    - A generic model such as `Box[date]` is made again from its parameters. If one of them is
+      missing or holds code, the value comes back as an equal, plain `Box`.
     """
     if not isinstance(cls, type):
         raise InvalidInput(f"register takes a class, not {type(cls).__name__}")

@@ -24,9 +24,27 @@ class Files(Protocol):
 
 
 class Folder:
-    """Saving it stores the files that are at `path` at that moment.
+    """An `os.PathLike` whose files are stored whenever it is saved. `restore` touches no file.
 
-    `ignore` has patterns in the syntax of .gitignore. The folder's .gitignore files apply too.
+    `ignore` has patterns in the syntax of .gitignore. Contents, the executable bit, symbolic links
+    and empty directories are kept. Owners, times, other permissions, special files, the store and
+    its key file are not. A small edit to a large file stores about 100 KB. A file that cannot be
+    read raises `StorageError`. Neither a `Secret` nor a LangGraph state can hold a folder.
+
+    A recorded call logs a folder among its arguments, as it found it and as it left it, but the
+    folder's content and path are no part of its identity. A replay leaves the files as the call
+    did, and a call that was killed starts again from those that it first found.
+
+    - Keep the folder in the state. Otherwise it is put back only at its next call, and after a
+      finished run only if it is empty or a call replays.
+    - A resume undoes the edits of an effect in doubt, so **`reconcile` must ask the outside
+      service, never the folder**. An effect that another fork applied makes no edits here, and
+      warns.
+    - After a call runs again, later replayed calls write only the files that they changed, each
+      whole.
+    - Calls that share a folder at the same time are logged with each other's edits.
+    - A folder in `ignore=`, or reached through `self`, is not logged.
+    - `Store.replay` writes the files too. It rescues nothing, so it refuses unsaved content.
     """
 
     __module__ = "casstore"
@@ -48,9 +66,14 @@ class Folder:
     def checkout(
         self, target: Location | None = None, *, dry_run: bool = False
     ) -> "CheckoutReport":
-        """Make `target`, or the folder's own path, hold the files that were saved.
+        """Make `target`, or the folder's own path, hold the files that were saved and no others.
 
-        Ignored files are left alone. What would be lost is saved first, and the report says where.
+        Ignored files are left alone, unless the step has a file of that name. Content that the run
+        lacks is saved first, and the report's `rescue` gets it back. gc thins that rescue like any
+        run, and empty files and directories are not rescued.
+
+        Each file appears whole or not at all, and no link is followed. With a store that you do not
+        trust, name the target, since a folder's own path comes from the store.
         """
         if self._files is None:
             raise InvalidInput(f"only a restored Folder can be checked out, and {self!r} is not")

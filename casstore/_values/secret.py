@@ -6,7 +6,11 @@ T = TypeVar("T")
 
 
 class Secret(Generic[T]):
-    """A value that is only ever stored encrypted, and that never prints."""
+    """A value that is only ever stored encrypted, and that never prints.
+
+    It needs a key, but no contract and no entry in `allow`. pydantic's `SecretStr` and
+    `SecretBytes` are sealed likewise.
+    """
 
     # A plain class with this constructor and getter also survives LangGraph's serializer.
     __module__ = "casstore"

@@ -23,7 +23,21 @@ class _NoCheckpoint(NotFound, WorkflowCheckpointException):
 class CasstoreCheckpointStorage(StoreUser):
     """Keeps each workflow's checkpoints as the steps of a run with the workflow's name.
 
-    Takes an open store, whose contract and key then apply, or a directory or URL to open.
+    `store` is an open store, or a location to open. `close` closes it only in the second case. The
+    run cannot be forked; to branch, resume from an earlier checkpoint. gc keeps the latest
+    checkpoint of each execution and branch.
+
+    Nothing is pickled. `raw_representation` comes back as `None`, a subclass of `Message` needs
+    `casstore.register`, and a `response_type` cannot be `Annotated`, `NewType` or `Callable`.
+    Loading may import the framework's modules, but none of yours.
+
+    Recorded calls in executors replay as those of a LangGraph node do. All executions of a workflow
+    share its effects. Executors of one superstep that make the same call get its results in the
+    order that they ask. In a functional workflow, a call is not recorded.
+
+    A contract reaches the shared state by its keys, and the rest by `messages`, `requests`,
+    `executors`, `kwargs`, `steps` and `metadata`. An allowlist must cover `messages`. Encrypt
+    `messages` and `requests` to hide what a prompt or a tool call quotes.
     """
 
     def __init__(self, store: Store | str | os.PathLike[str]) -> None:
@@ -51,6 +65,7 @@ class CasstoreCheckpointStorage(StoreUser):
             return await asyncio.to_thread(self._checkpoints.commit, workflow, draft)
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
+        """Finds the id in any workflow, or raises `WorkflowCheckpointException` and `NotFound`."""
         found = await asyncio.to_thread(self._checkpoints.load, checkpoint_id)
         if found is None:
             raise _NoCheckpoint(f"No checkpoint found with ID {checkpoint_id}")
@@ -58,7 +73,7 @@ class CasstoreCheckpointStorage(StoreUser):
         return found.checkpoint
 
     async def list_checkpoints(self, *, workflow_name: str) -> list[WorkflowCheckpoint]:
-        """In the order in which they were first saved."""
+        """In the order in which they were first saved. All are held in memory at once."""
         return await asyncio.to_thread(self._checkpoints.load_all, workflow_name)
 
     async def list_checkpoint_ids(self, *, workflow_name: str) -> list[str]:
@@ -66,10 +81,13 @@ class CasstoreCheckpointStorage(StoreUser):
         return list(await asyncio.to_thread(self._checkpoints.ranks, workflow_name))
 
     async def get_latest(self, *, workflow_name: str) -> WorkflowCheckpoint | None:
-        """If the latest cannot be read, this raises; it never returns an older one."""
+        """The one with the greatest timestamp. If it cannot be read, no older one is returned.
+
+        In a tie, it takes one that no other continues, and then the greatest id.
+        """
         found = await asyncio.to_thread(self._checkpoints.latest, workflow_name)
         return found.checkpoint if found else None
 
     async def delete(self, checkpoint_id: str) -> bool:
-        """The checkpoint's bytes are erased by the next `gc`."""
+        """This rewrites the steps that follow, so use gc to remove many."""
         return await asyncio.to_thread(self._checkpoints.delete, checkpoint_id)

@@ -1,4 +1,4 @@
-"""The protocol that a storage backend implements. See docs/backends.md."""
+"""The protocol that a storage backend implements. See docs/internals/backends.md."""
 
 from .._format.rows import Row
 from ._protocol import Backend, Change, Conflict, Usage

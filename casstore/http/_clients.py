@@ -19,7 +19,7 @@ _DEFAULTS: dict[str, Any] = {
 
 
 class Client(httpx2.Client):
-    """Inside a recording, each request is logged and replayed as a call of the tool `http`."""
+    """An `httpx2.Client` with the SDKs' timeouts and limits. Only a recording makes it log."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**_DEFAULTS | options)

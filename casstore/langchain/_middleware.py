@@ -34,7 +34,18 @@ class CasstoreMiddleware(AgentMiddleware[Any, Any, Any]):
     """Logs an agent's model and tool calls in its thread, and replays them when it resumes.
 
     `store` is that of the agent's `CasstoreSaver`. `effects` names the tools that are irreversible.
-    List this last, so that other middleware, such as a retry, works around it.
+    The model's calls are logged as `model`, and a changed system prompt does not repeat them.
+
+    - An effect waits until the checkpoint with its request is saved, so `durability="exit"` is
+      refused.
+    - An effect that is killed, raises or calls `interrupt()` stops the agent with `InDoubt`, also
+      at a new message. Resolve it with what the tool would have returned, and resume with `None`.
+      `NotApplied` and invalid arguments are ordinary tool errors.
+    - If a new message comes before the agent has an effect's result, that result is added first.
+    - A subagent that LangGraph starts afresh, after new input or under a retry policy, makes new
+      calls.
+    - deepagents gives subagents the tools but not the middleware, and an effect there raises
+      `InvalidInput`. Pass `subagents=[{**GENERAL_PURPOSE_SUBAGENT, "middleware": middleware}]`.
     """
 
     def __init__(self, store: Store, *, effects: Iterable[str] = ()) -> None:

@@ -41,7 +41,17 @@ _LINGER_SECONDS = 0.0005  # long enough for a checkpoint that is on its way
 class CasstoreSaver(StoreUser, BaseCheckpointSaver[str]):
     """Keeps each LangGraph thread as a run of that name, under the store's contract.
 
-    `store` is an open store, or a location to open. `close` closes it only in the second case.
+    `store` is an open store, or a location to open. `close` closes it only in the second case. Each
+    method has an async twin. Every channel works but `TranscriptChannel`. A contract's path starts
+    with a channel's name or a metadata key, in subgraphs too.
+
+    Dataclasses, models, named tuples and enums come back as LangGraph's serializer builds them.
+    What it would change or refuse, such as a tuple, comes back exactly. A `serde` other than a
+    plain `JsonPlusSerializer` is given every value. `EncryptedSerializer` works, but its outputs
+    share no bytes; a contract's `encrypt` keeps the savings.
+
+    A channel that no node wrote keeps its value until the graph's last checkpoint. With
+    `durability="sync"`, every checkpoint holds the state as it was, with any edits in place.
     """
 
     def __init__(self, store: Store | Location, *, serde: SerializerProtocol | None = None) -> None:
@@ -106,6 +116,7 @@ class CasstoreSaver(StoreUser, BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
+        """Lazily, by descending id. With no config it covers all threads."""
         scope = config.get("configurable", {}) if config else {}
         before_key = get_checkpoint_id(before) if before else None
         found = list_checkpoints(self._runs, self.serde, self._metadata, scope, filter, before_key)
@@ -120,16 +131,24 @@ class CasstoreSaver(StoreUser, BaseCheckpointSaver[str]):
         return {channel: {"writes": []} for channel in channels}
 
     def delete_thread(self, thread_id: str) -> None:
+        """A graph that is still running on the thread goes on, but its writes are dropped."""
         self._runs.delete(name := thread_name(thread_id))
         self._families.deleted(name)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Delete the checkpoints whose metadata has one of these ids. This reads every thread."""
         _removal.delete_for_runs(self._runs, set(map(str, _several(run_ids))))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Copy all history, sharing its chunks. Raises `AlreadyExists` if the target exists."""
         self._runs.fork(thread_name(source_thread_id), thread_name(target_thread_id))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """Keep each namespace's latest checkpoint, but no finished subgraph; or delete the thread.
+
+        Like gc, this keeps the ancestors that a `DeltaChannel` is rebuilt from, and the record of
+        every effect. A state whose history is gone raises `NotFound`.
+        """
         if strategy not in ("keep_latest", "delete"):
             raise InvalidInput(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}")
         for thread_id in _several(thread_ids):

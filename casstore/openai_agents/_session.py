@@ -21,7 +21,9 @@ T = TypeVar("T")
 class CasstoreSession(SessionABC):
     """Keeps a conversation in the run named `session_id`. Several processes may share it.
 
-    In a recording, reads replay and each change is made once, however often the job starts.
+    In a recording, which needs another name, reads replay and each change is made once. If the
+    model is asked again, its new items replace the old, unless others have followed. Cleared items
+    stay in earlier steps until gc thins them.
     """
 
     def __init__(self, session_id: str, store: Store) -> None:

@@ -31,7 +31,27 @@ from ._tools import in_order, recorded_toolset
 class CasstoreDurability(BaseDurabilityCapability[AgentDepsT]):
     """Inside `store.record`, logs the agent's model and tool calls, and replays them on a resume.
 
-    `effects` names the tools that are irreversible. Outside a recording it does nothing.
+    `effects` names the tools that are irreversible; each runs alone, in the model's order. The
+    agent needs a name and a model. Give the capability to an agent inside a tool too.
+
+    A request is logged as `model`, and identified by the model, conversation, instructions, tools
+    and settings. A replayed stream gives each part whole. A contract on `pay.args.card` covers only
+    that call: the conversation is in `model.args` and `model.result`. If a tool enqueues or emits,
+    a result that is not a dict lies under `result.__value__`.
+
+    - `ModelRetry`, `ApprovalRequired` or `CallDeferred` from an effect's body leaves it in doubt.
+      Validate in `args_validator`, or return the refusal. A run that paused has not failed, so do
+      not retry it.
+    - If a tool hides its inner agent's failure, the model may ask for a payment that was made.
+    - Hooks, event handlers, validators, output functions, `durable=False` tools, tools that another
+      capability's wrapper adds, and the listing of MCP tools run again on a resume.
+    - A replayed tool does not change `deps` or add to `usage`. What cannot be stored of a result
+      becomes its JSON.
+    - A stream that fails or is left partway, and a call that asks for approval or defers, has no
+      outcome. A resume makes it again, and `Store.replay` raises `ReplayMiss`.
+    - Messages get new timestamps at each start, so if you save them, replay with `states=False`.
+      Saved as JSON, a result may change its type; a resume then asks the model again, but does not
+      pay again.
     """
 
     # The base class would hold back a stream until it ends, and miss the tools of a toolset that

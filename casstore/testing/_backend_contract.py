@@ -1,4 +1,4 @@
-"""The tests that every backend must pass. See docs/backends.md."""
+"""The tests that every backend must pass. See docs/internals/backends.md."""
 
 import os
 import signal

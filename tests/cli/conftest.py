@@ -9,12 +9,12 @@ import pytest
 
 from casstore.__main__ import main
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/cli.md").read_text()
 
 
 def documented_keys(verb):
     reports = MANUAL.partition("## JSON reports")[2]
-    [row] = re.findall(rf"^\| `{verb}` \|(.*)", reports.partition("Each of")[0], re.MULTILINE)
+    [row] = re.findall(rf"^- `{verb}`:(.*)", reports.partition("Each of")[0], re.MULTILINE)
     return set(
         re.findall(r"`(\w+)`", row + reports.partition("Each of")[2] * (verb in ("log", "show")))
     )

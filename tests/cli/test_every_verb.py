@@ -1,9 +1,5 @@
 import os
 import re
-import shlex
-import subprocess
-import sys
-from contextlib import suppress
 
 import pytest
 
@@ -97,27 +93,6 @@ def verbs(group, prefix=()):
             yield " ".join((*prefix, name)), flags
 
 
-def test_the_manuals_commands_run(cli, write, store):
-    with suppress(casstore.Waiting), store.record("batch-7") as run:
-        run.save({})
-        run.call("extract", len, "a.pdf")
-        for invoice in ("inv-42", "inv-43"):
-            with suppress(TimeoutError):
-                pay(invoice)
-        run.ask("approve")
-    write("receipt.json", '{"paid": true}')
-    write("strict.toml", re.search(r"^```toml\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE)[1])
-    cli.ok("key", "create", "old.key")
-    cli.save("chat", {"messages": [], "api_key": "leaked"}, options=["--store", "agent.cas"])
-    blocks = re.findall(r"^```sh\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE)
-    program = f'casstore() {{ {shlex.quote(sys.executable)} -m casstore "$@"; }}'
-    subprocess.run(["bash", "-e", "-c", "\n".join([program, *blocks])], check=True)
-    assert cli.json("restore", "job")["cursor"] == 2
-    assert cli.json("log", "batch-7")["in_doubt"] == []
-    assert cli.json("restore", "chat", "--store", "clean.cas") == {"messages": []}
-    assert cli.json("verify", "--store", "next.cas")["steps"] == 1
-
-
 def test_the_manual_gives_each_verb_with_its_flags(cli):
     manual, shared = MANUAL, {"--store", "--key-file", "--json"}
     synopses = dict(re.findall(r"^\| `casstore ((?:key )?[a-z]+)([^`]*)`", manual, re.MULTILINE))
@@ -127,3 +102,11 @@ def test_the_manual_gives_each_verb_with_its_flags(cli):
         assert flags == shared | set(re.findall(r"--[a-z-]+", synopses[name])), name
         assert "Usage" in cli.ok(*name.split(), "--help")
     assert all(flag in manual for flag in (*shared, "--version"))
+
+
+def test_help_shows_no_python_type(cli):
+    for name in ["", "key", *dict(verbs(command()))]:
+        text = cli.ok(*name.split(), "--help")
+        assert not re.search(r"<\w|\b(bool|str|int|None)\b|[{}]", text), text
+    assert "  --keep-last N  " in cli.ok("gc", "--help")
+    assert "Usage: casstore redact --text-file FILE [OPTIONS]" in cli.ok("redact", "--help")

@@ -1,4 +1,4 @@
-"""The ways out of a full disk that docs/durability.md gives, run as they are written there."""
+"""The ways out of a full disk that the manual gives, run as they are written there."""
 
 import os
 import random
@@ -14,7 +14,7 @@ from bench.power_loss import workload
 from casstore.__main__ import main
 from tests.support.commands import CommandFailed, report
 
-MANUAL = Path(__file__).parents[2] / "docs" / "durability.md"
+MANUAL = Path(__file__).parents[2] / "docs/recipes/freeing-space.md"
 STORE = "agent.cas"
 STEPS, KEPT = 20, 10
 
@@ -24,7 +24,7 @@ def state(seed, size=60_000):
 
 
 def follow_manual(heading, spare=""):
-    section = MANUAL.read_text().partition(f"### {heading}\n")[2]
+    section = MANUAL.read_text().partition(f"## {heading}\n")[2]
     script = re.search(r"^```sh\n(.*?)^```", section, re.S | re.M)[1]
     for line in script.replace("/mnt/spare", str(spare)).splitlines():
         program, *arguments = line.split()
@@ -88,7 +88,7 @@ def test_freeing_room_on_the_same_disk(agent, small_disk):
     left_behind.write_bytes(bytes(1_000_000))
     with small_disk.full():
         left_behind.unlink()
-        follow_manual("With room to free on the same disk")
+        follow_manual("On the same disk")
         assert small_disk.free_bytes() > 3_500_000
         agent.assert_goes_on()
 

@@ -24,7 +24,11 @@ def demo(
     key_file: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Record a small agent, kill it, resume it, and show the savings."""
+    """Record a small agent, kill it, resume it, and show the savings.
+
+    The demo ignores $CASSTORE_STORE. It keeps its temporary store for the viewer, except with
+    --json. On PostgreSQL it waits for the dead agent's lease to end.
+    """
     place = tempfile.mkdtemp(prefix="casstore-demo-") if location is None else location
     with ExitStack() as unwanted:
         if location is None:

@@ -42,7 +42,12 @@ def runs(
     key_file: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the runs, and how each stands."""
+    """List the runs, and how each stands.
+
+    A recorded run is running, finished, failed, waiting or in doubt. A LangGraph thread is
+    unfinished if its graph is running, was killed, or is paused by interrupt_before or
+    interrupt_after. A graph with its own Pregel triggers has a status only when it fails or waits.
+    """
     wanted = heads.FINISHED if wanted == DONE else wanted
     check_choice("--status", wanted, RUN_STATUSES)
     with open_store(location, key_file) as store:
@@ -109,14 +114,17 @@ def fork(
 
 def rm(
     names: Annotated[
-        list[str], typer.Argument(metavar="RUN", callback=as_texts, help="The runs' names.")
+        list[str], typer.Argument(metavar="RUN...", callback=as_texts, help="The runs' names.")
     ],
     dry_run: DryRun = False,
     location: StoreLocation = None,
     key_file: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Delete runs. The next gc erases their bytes."""
+    """Delete runs. The next gc erases their bytes.
+
+    If one is missing or being recorded, none is deleted.
+    """
     names = list(dict.fromkeys(names))
     with open_store(location, key_file) as store:
         engine = store._engine

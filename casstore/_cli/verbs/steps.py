@@ -66,7 +66,16 @@ def save(
     key_file: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Add a JSON file, or a directory's files, to a run as its next step."""
+    """Add a JSON file, or a directory's files, to a run as its next step.
+
+    A .json file holds one object, and a .jsonl or .ndjson file one a line. Any other is read by
+    lines if its first line is a whole value. It may be UTF-8, UTF-16 or UTF-32, of up to 2 GiB. A
+    directory becomes the field "files".
+
+    All input is checked first. A repeated key, a number too large for a float and an integer of
+    over 4,000 digits are refused. Each step is then its own commit, so an interrupted save keeps
+    the earlier ones.
+    """
     check_name(run, "run name")
     if label is not None:
         label = as_text(label)
@@ -118,7 +127,10 @@ def restore(
     key_file: KeyFile = None,
     as_json: Annotated[bool, typer.Option("--json", help="The output is JSON anyway.")] = False,
 ) -> None:
-    """Print a step's state as JSON, sealed values included."""
+    """Print a step's state as JSON, sealed values included.
+
+    It never prints a mask, so give it the key, or choose fields that are not sealed.
+    """
     with open_store(location, key_file) as store:
         try:
             _, trees = step_trees(store._engine, run_key(run), step, reveal=True, fields=fields)
@@ -138,7 +150,11 @@ def show(
     ] = None,
     subgraph: Annotated[
         str | None,
-        typer.Option("--subgraph", metavar="NAME", help="Show a LangGraph thread's subgraph."),
+        typer.Option(
+            "--subgraph",
+            metavar="NAME",
+            help="Show the last call of a LangGraph thread's subgraph. Nest names as 'a|b'.",
+        ),
     ] = None,
     reveal: Reveal = False,
     location: StoreLocation = None,

@@ -148,7 +148,18 @@ def import_(
     key_file: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Add the runs of an export, or of a framework's own storage."""
+    """Add the runs of an export, or of a framework's own storage.
+
+    The source is left untouched; stop whatever writes it. An export is added whole or not at all.
+    For a framework, run the command again to add what is missing.
+
+    A SqliteSaver file is refused if it is cut short, or holds pickled or encrypted checkpoints.
+    With a -wal or -journal file, it is first copied to the temporary directory. Its older JSON
+    values become msgpack, so the serializer's msgpack allowlist then applies to them.
+
+    An Agent Framework folder holds pickles, so import only one that you trust. The module of each
+    --allow-type class is imported.
+    """
     contract, importer = load_contract(contract_file), importer_for(Path(path), allowed_types or [])
 
     def check() -> None:
