@@ -35,9 +35,11 @@ plugins:
             merge_init_into_class: true
             docstring_section_style: list
             separate_signature: true
+            show_bases: false
             show_if_no_docstring: true
             show_overloads: false
             show_root_heading: true
+            show_signature_annotations: true
             show_source: false
 
 nav:

@@ -31,7 +31,7 @@ State = TypeVar("State", bound=Mapping[str, Any])
 
 
 class Recording(Run, Watched):
-    """A run whose calls are logged while its `with` block lasts. Get one from `Store.record`."""
+    """A `Run` whose calls are logged while its `with` block lasts. Get one from `Store.record`."""
 
     def __init__(
         self, engine: Engine, name: str, sessions: dict[bytes, Session], mode: Mode

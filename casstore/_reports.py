@@ -42,8 +42,8 @@ class RunInfo:
 
     Attributes:
         status: "running", "finished", "failed", "waiting", "in doubt", "damaged" or "too new"; None
-            if never recorded. A thread may also be "unfinished", and a memory "deleted" or, for
-            one, "ttl 90m".
+            if never recorded. A LangGraph thread may also be "unfinished". A memory may be
+            "deleted", or show its expiry, such as "ttl 90m".
         waiting_for: The names of its unanswered questions.
     """
 

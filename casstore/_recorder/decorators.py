@@ -60,7 +60,7 @@ def tool(
         pure: The call uses nothing live from a restartable or effect around it, so it replays when
             that one runs again.
         key: Takes all of the arguments, or some by name, and gives what identifies the call in
-            their place. Use it to leave out the ids and times in messages.
+            their place. They are still stored. Use it to leave out the ids and times in messages.
         transient: Errors that never replay. Their calls do not count as occurrences.
     """
     options = _tool_options(key, transient)
@@ -130,7 +130,7 @@ def effect(
         reconcile: Takes arguments likewise, and is called for an effect in doubt. It returns the
             result, or raises `NotApplied` to let the effect run. Returning `None` or `False`, or
             raising anything else, leaves the doubt. The tools that it calls always run live.
-        name: As for `tool`. Pin it, since an effect under another name is a new effect.
+        name: As for `tool`.
         ignore: As for `tool`. `self` never counts for an effect.
     """
     if not callable(id) or not (reconcile is None or callable(reconcile)):

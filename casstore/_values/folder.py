@@ -68,9 +68,8 @@ class Folder:
     ) -> "CheckoutReport":
         """Make `target`, or the folder's own path, hold the files that were saved and no others.
 
-        Ignored files are left alone, unless the step has a file of that name. Content that the run
-        lacks is saved first, and the report's `rescue` gets it back. gc thins that rescue like any
-        run, and empty files and directories are not rescued.
+        Ignored files are left alone, unless the step has a file of that name. The report's `rescue`
+        gets back what was overwritten or removed, except empty files and directories.
 
         Each file appears whole or not at all, and no link is followed. With a store that you do not
         trust, name the target, since a folder's own path comes from the store.

@@ -36,8 +36,9 @@ class CasstoreCheckpointStorage(StoreUser):
     order that they ask. In a functional workflow, a call is not recorded.
 
     A contract reaches the shared state by its keys, and the rest by `messages`, `requests`,
-    `executors`, `kwargs`, `steps` and `metadata`. An allowlist must cover `messages`. Encrypt
-    `messages` and `requests` to hide what a prompt or a tool call quotes.
+    `executors`, `kwargs`, `steps` and `metadata`. An allowlist must cover `messages`.
+    `encrypt=["customer"]` does not cover that customer sent as a message, or quoted in a prompt;
+    encrypt `messages` and `requests` too. The framework's `SecretString` is sealed like a `Secret`.
     """
 
     def __init__(self, store: Store | str | os.PathLike[str]) -> None:

@@ -42,8 +42,8 @@ class CasstoreMiddleware(AgentMiddleware[Any, Any, Any]):
       at a new message. Resolve it with what the tool would have returned, and resume with `None`.
       `NotApplied` and invalid arguments are ordinary tool errors.
     - If a new message comes before the agent has an effect's result, that result is added first.
-    - A subagent that LangGraph starts afresh, after new input or under a retry policy, makes new
-      calls.
+    - A subagent that LangGraph starts afresh, after new input or under a retry policy, can repeat
+      an effect. `@casstore.effect(id=...)` prevents that.
     - deepagents gives subagents the tools but not the middleware, and an effect there raises
       `InvalidInput`. Pass `subagents=[{**GENERAL_PURPOSE_SUBAGENT, "middleware": middleware}]`.
     """

@@ -11,15 +11,15 @@ process died counts as under way until its lease lapses.
 
 These are the limits:
 
-- An effect that calls `interrupt()` is in doubt, so ask before it. So are the applied effects of a
-  restartable that raises.
+- An effect that calls `interrupt()` is in doubt. So are the applied effects of a restartable that
+  raises.
 - A retry replays a tool's result even if that is why the node failed, so check it inside the tool.
   LangGraph starts a retried node's subgraphs afresh, and their tools run again.
 - A tool whose values cannot be stored runs unrecorded, with a warning. Such an effect is refused.
 - A thread that a node starts needs a copy of the node's context, as `asyncio.to_thread` gives.
 - After a crash under `durability="exit"`, a call replays even if the thread is given other input.
-- A subgraph's calls wait up to two seconds for its parent's checkpoint. A crash repeats them if
-  that was not saved: under `durability="exit"`, or if a sync call blocked the event loop.
+- A subgraph's calls wait up to two seconds for its parent's checkpoint. A crash repeats its tools
+  if that was not saved: under `durability="exit"`, or if a sync call blocked the event loop.
 """
 
 from .._extras import needs_extra

@@ -42,15 +42,16 @@ class CasstoreSaver(StoreUser, BaseCheckpointSaver[str]):
     """Keeps each LangGraph thread as a run of that name, under the store's contract.
 
     `store` is an open store, or a location to open. `close` closes it only in the second case. Each
-    method has an async twin. Every channel works but `TranscriptChannel`. A contract's path starts
-    with a channel's name or a metadata key, in subgraphs too.
+    method has an async twin, which encodes on the event loop. A refused save raises from `invoke`.
+    Every channel works but `TranscriptChannel`. A contract's path starts with a channel's name or a
+    metadata key, in subgraphs too.
 
     Dataclasses, models, named tuples and enums come back as LangGraph's serializer builds them.
     What it would change or refuse, such as a tuple, comes back exactly. A `serde` other than a
     plain `JsonPlusSerializer` is given every value. `EncryptedSerializer` works, but its outputs
     share no bytes; a contract's `encrypt` keeps the savings.
 
-    A channel that no node wrote keeps its value until the graph's last checkpoint. With
+    An edit in place to a channel that no node wrote reaches only the graph's last checkpoint. With
     `durability="sync"`, every checkpoint holds the state as it was, with any edits in place.
     """
 
@@ -116,7 +117,10 @@ class CasstoreSaver(StoreUser, BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        """Lazily, by descending id. With no config it covers all threads."""
+        """Lazily, by descending id. With no config it covers all threads.
+
+        It then leaves out a damaged thread, and logs a warning.
+        """
         scope = config.get("configurable", {}) if config else {}
         before_key = get_checkpoint_id(before) if before else None
         found = list_checkpoints(self._runs, self.serde, self._metadata, scope, filter, before_key)

@@ -33,13 +33,15 @@ def recorded(agent: AnyAgent, *, effects: Iterable[str] = ()) -> AnyAgent:
     """A copy of `agent` whose model and tool calls are logged by the recording that it runs in.
 
     So are those of the agents that it can reach. `effects` names the irreversible tools, which go
-    one at a time in the model's order. Their ids depend on the session too. For `needs_approval`,
-    keep the `RunState` with `run.save`, or wait with `run.ask`, and load it with the recorded
-    agent.
+    one at a time in the model's order; an unknown name raises `InvalidInput`. Their ids depend on
+    the session too. For `needs_approval`, keep the `RunState` with `run.save`, or wait with
+    `run.ask`, and load it with the recorded agent.
 
     - Hooks, guardrails, `on_handoff`, the listing of MCP tools, and shell, patch, computer and
-      custom tools run again on a resume. Realtime agents are not recorded.
-    - A replayed tool does not change the context. Its result must be storable.
+      custom tools run again on a resume. Hosted tools are part of the model's call. Realtime agents
+      are not recorded.
+    - A replayed tool does not change the context. Its result must be storable. Its error becomes
+      text for the model as usual, and replays.
     - A `Runner.run` in a tool's body pays again if that tool gets other arguments. If an `as_tool`
       agent fails after an effect, the next call of that effect with equal arguments replays it.
     - A `needs_approval` function that waits can reorder parallel effects; a resume then stops with

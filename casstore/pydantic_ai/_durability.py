@@ -32,7 +32,8 @@ class CasstoreDurability(BaseDurabilityCapability[AgentDepsT]):
     """Inside `store.record`, logs the agent's model and tool calls, and replays them on a resume.
 
     `effects` names the tools that are irreversible; each runs alone, in the model's order. The
-    agent needs a name and a model. Give the capability to an agent inside a tool too.
+    agent needs a name and a model. An agent inside a tool takes its id from that call; give it the
+    capability too.
 
     A request is logged as `model`, and identified by the model, conversation, instructions, tools
     and settings. A replayed stream gives each part whole. A contract on `pay.args.card` covers only
@@ -40,11 +41,12 @@ class CasstoreDurability(BaseDurabilityCapability[AgentDepsT]):
     a result that is not a dict lies under `result.__value__`.
 
     - `ModelRetry`, `ApprovalRequired` or `CallDeferred` from an effect's body leaves it in doubt.
-      Validate in `args_validator`, or return the refusal. A run that paused has not failed, so do
-      not retry it.
-    - If a tool hides its inner agent's failure, the model may ask for a payment that was made.
+      Validate in `args_validator`, or return the refusal.
+    - If a tool hides its inner agent's failure, the model may ask for a payment that was made. Let
+      it raise.
     - Hooks, event handlers, validators, output functions, `durable=False` tools, tools that another
-      capability's wrapper adds, and the listing of MCP tools run again on a resume.
+      capability's wrapper adds, and the listing of tools run again on a resume, which therefore
+      needs any MCP server.
     - A replayed tool does not change `deps` or add to `usage`. What cannot be stored of a result
       becomes its JSON.
     - A stream that fails or is left partway, and a call that asks for approval or defers, has no

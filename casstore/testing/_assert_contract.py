@@ -22,8 +22,8 @@ def assert_contract(
     """Decode every step and log entry, and fail if one breaks the contract or shows a canary.
 
     The error is both an `AssertionError` and a `ContractViolation`. A rule that never matched gives
-    a warning. With no contract, each run is held against its own. Deleted runs are not read, so run
-    gc first. The report has `clear_paths` and `sealed_paths`.
+    a warning. With no contract, each run is held against its own. The report has `clear_paths` and
+    `sealed_paths`.
     """
     report = audit(store._engine, contract, canaries)
     unmatched = [f"the rule {rule!r} never matched" for rule in report.unmatched_rules]

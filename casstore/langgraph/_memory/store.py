@@ -30,12 +30,14 @@ class CasstoreStore(StoreUser, BaseStore):
     """Keeps each long-term memory as a run, under the store's contract.
 
     `store` is an open store, or a location to open. `close` closes it only in the second case.
-    `ttl` is LangGraph's `TTLConfig`; an expired memory is never returned, and a refresh is a
-    commit. There is no vector search, so an `index` or a `query` is refused.
+    `ttl` is LangGraph's `TTLConfig`, in minutes from the last put, get or search. Each such refresh
+    is a commit, which `refresh_ttl=False` avoids. An expired memory is never returned. There is no
+    vector search, so an `index` or a `query` is refused.
 
     - Results come in order of namespace and key. Both of an item's times are those of its last put.
-    - A filter loads each memory under the prefix. `$gt`, `$gte`, `$lt` and `$lte` match only
-      numbers. Up to 100 puts of a batch commit atomically.
+    - A search leaves out a damaged memory, and logs a warning. A filter loads each memory under the
+      prefix. `$gt`, `$gte`, `$lt` and `$lte` match only numbers. Up to 100 puts of a batch commit
+      atomically.
     - A contract reaches a field as `email`, `users.*.email` (namespace and field) or
       `users.*.profile.email` (with the key). Namespaces, keys and top-level names are never sealed.
     - A memory's run is named like `langgraph-store#users#ann##profile`. Listings slow down where
