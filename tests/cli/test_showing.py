@@ -111,3 +111,14 @@ def test_the_log_has_calls_and_snapshots(cli, store):
         ("step", None, False),
     ]
     assert "finished" in cli.ok("runs")
+
+
+@pytest.mark.parametrize(("width", "has_date"), [(80, False), (95, False), (96, True), (120, True)])
+def test_a_log_fits_the_terminal(cli, store, monkeypatch, width, has_date):
+    monkeypatch.setenv("COLUMNS", str(width))
+    with store.record("r") as run:
+        casstore.effect(id=len, name="refund")(lambda order: order)("long " * 100)
+        run.save({}, label="long " * 100)
+    lines = cli.ok("log", "r").splitlines()
+    assert max(map(len, lines)) <= width
+    assert lines[1].startswith(f"{run.latest().time:%Y-}") == has_date

@@ -39,7 +39,8 @@ from ..threads import say_outcome
 _STATUSES = *CALL_STATUSES, *LOG_STATUSES
 _HEADER = "TIME (UTC)", "ENTRY", "STATUS", "COST", "DETAIL"
 _OTHER_COLUMNS = 56  # about what they take
-_MIN_DETAIL = 40
+_WIDTH_FOR_DATES = 96  # a narrower terminal gets only the time of day, so that lines do not wrap
+_MIN_DETAIL = 30
 
 
 def log(
@@ -125,13 +126,15 @@ def _say_failure(chain: list[Entry]) -> None:
 
 
 def _say_entries(entries: Iterable[Entry], *, is_filtered: bool) -> None:
-    room, has_unsafe = max(_MIN_DETAIL, line_width() - _OTHER_COLUMNS), False
+    width, has_unsafe = line_width(), False
+    skipped = len("2000-01-01 ") if width < _WIDTH_FOR_DATES else 0
+    room = max(_MIN_DETAIL, width - _OTHER_COLUMNS + skipped)
 
     def row(entry: Entry) -> list[Span]:
         nonlocal has_unsafe
         has_unsafe |= entry.get("safe") is False
         cells = {"step": _step_cells, "writes": _writes_cells}.get(entry["type"], _call_cells)
-        return [(when(entry["time"]), "dim"), *cells(entry, room)]
+        return [(when(entry["time"])[skipped:], "dim"), *cells(entry, room)]
 
     if not table(_HEADER, map(row, entries), right={3}):
         say("No call matches." if is_filtered else "The run has no snapshots or calls yet.")
