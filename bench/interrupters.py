@@ -10,6 +10,8 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from tests.support.signals import may_handle_signal
+
 
 class Interrupter:
     def __init__(self, random):
@@ -65,9 +67,9 @@ class Injection(Interrupter):
     def disarm(self):
         sys.setprofile(None)
 
-    def _visit(self, frame, event, _):
+    def _visit(self, frame, event, function):
         module = frame.f_globals.get("__name__", "")
-        if event in ("call", "c_return") and module.startswith(self._modules):
+        if may_handle_signal(event, function) and module.startswith(self._modules):
             place = frame.f_code, frame.f_lasti
             self._visits[place] += 1
             if (place, self._visits[place]) == self._target and module != __name__:

@@ -21,6 +21,7 @@ from tests.log.processes import in_child
 from tests.support.crashing import die, killed
 from tests.support.fresh import python
 from tests.support.locks import is_free
+from tests.support.signals import may_handle_signal
 
 NAMES = [f"job {n}" for n in range(300)]
 
@@ -181,9 +182,9 @@ def interruptions(work, stride=1):
     """Interrupts `work` at one point after another, and yields while the traceback is alive."""
     ours = ("casstore.backends", "casstore._interrupts", "casstore._disk", "contextlib")
 
-    def profile(frame, event, _):
+    def profile(frame, event, function):
         is_ours = frame.f_globals.get("__name__", "").startswith(ours)
-        if is_ours and event in ("call", "c_return") and next(points) == point:
+        if is_ours and may_handle_signal(event, function) and next(points) == point:
             raise KeyboardInterrupt
 
     for point in itertools.count(step=stride):

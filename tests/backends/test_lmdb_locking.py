@@ -11,6 +11,7 @@ import casstore
 from casstore.backends import Change, Row
 from casstore.backends._lmdb import LmdbBackend, mapping
 from tests.support.locks import is_free
+from tests.support.signals import may_handle_signal
 
 ROW = Row(1, b"summary", (), b"data")
 _numbers = itertools.count()
@@ -27,9 +28,9 @@ def signalled(work, backend, point, handler):
     """Runs `handler` at a point where Python looks for signals. False if there are too few."""
     points = itertools.count()
 
-    def profile(frame, event, _):
+    def profile(frame, event, function):
         is_ours = frame.f_globals["__name__"].startswith(("casstore.backends", "contextlib"))
-        if is_ours and event in ("call", "c_return") and next(points) == point:
+        if is_ours and may_handle_signal(event, function) and next(points) == point:
             handler()
 
     sys.setprofile(profile)

@@ -20,6 +20,7 @@ WORKER = """
 import os, select, sys, time
 exec(sys.argv[2])
 import casstore
+from tests.support.signals import may_handle_signal
 
 store = casstore.open(sys.argv[1])
 run = store.run("r")
@@ -201,9 +202,9 @@ def test_an_interrupt_anywhere_in_the_backend_leaves_nothing_locked(store, path,
     run = store.run("r")
     run.save({})
 
-    def profile(frame, event, _):
+    def profile(frame, event, function):
         is_backend = frame.f_globals["__name__"].startswith("casstore.backends")
-        if is_backend and event in ("call", "c_return") and next(points) == point:
+        if is_backend and may_handle_signal(event, function) and next(points) == point:
             raise KeyboardInterrupt
 
     for point in itertools.count():

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from casstore._interrupts import Finally
+from tests.support.signals import may_handle_signal
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -18,8 +19,8 @@ def test_the_end_is_reached_wherever_ctrl_c_lands(fails):
             if fails:
                 raise ValueError
 
-    def ctrl_c(frame, event, _):
-        if event in ("call", "c_return") and next(points) == len(kept):
+    def ctrl_c(frame, event, function):
+        if may_handle_signal(event, function) and next(points) == len(kept):
             raise KeyboardInterrupt
 
     while True:

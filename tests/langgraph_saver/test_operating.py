@@ -243,7 +243,9 @@ def test_an_error_that_was_caught_or_only_cancelled_a_task_is_not_the_threads(sa
 
 
 def test_runs_reads_no_records_of_finished_threads(spied, backend):
-    counter(CasstoreSaver(spied), Log, 2).invoke({"log": []}, thread(), durability="sync")
+    # With more workers, the last task's writes can follow the checkpoint and void its mark.
+    config = thread() | {"max_concurrency": 1}
+    counter(CasstoreSaver(spied), Log, 2).invoke({"log": []}, config, durability="sync")
     backend.read = backend.outline = None
     assert statuses(spied) == {"t": "finished"}
 

@@ -8,15 +8,16 @@ from contextlib import suppress
 import pytest
 
 from tests.support.internals import WRITE_PATH
+from tests.support.signals import may_handle_signal
 
 
 def interrupted(work, point, handler):
     """False if `work` has too few points."""
     points = itertools.count()
 
-    def profile(frame, event, _):
+    def profile(frame, event, function):
         is_ours = frame.f_globals["__name__"].startswith(WRITE_PATH)
-        if is_ours and event in ("call", "c_return") and next(points) == point:
+        if is_ours and may_handle_signal(event, function) and next(points) == point:
             handler()
 
     sys.setprofile(profile)

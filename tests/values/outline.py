@@ -8,6 +8,8 @@ import sys
 
 from tests.support.fresh import python
 
+_NOT_STORED = {"__weakref__", "_metadata"}  # from 3.14, a SyntaxError holds its whole source there
+
 
 def outline(value):
     """Its types and state, all the way down. It imports nothing that the value might need."""
@@ -33,7 +35,7 @@ def _content(value):
     state = dict(getattr(value, "__dict__", {}))
     for base in type(value).__mro__:
         for name, member in vars(base).items():
-            if type(member).__name__ == "member_descriptor" and name != "__weakref__":
+            if type(member).__name__ == "member_descriptor" and name not in _NOT_STORED:
                 with contextlib.suppress(AttributeError):
                     state[name] = member.__get__(value)
     if isinstance(value, BaseException):
