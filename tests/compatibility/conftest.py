@@ -7,7 +7,9 @@ import pytest
 import casstore
 from tests.support import postgres
 
-pytest.register_assert_rewrite("tests.compatibility.format1", "tests.compatibility.release2")
+pytest.register_assert_rewrite(
+    *(f"tests.compatibility.{name}" for name in ("format1", "release2", "frozen"))
+)
 
 
 def unzipped(frozen, name):

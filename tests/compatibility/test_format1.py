@@ -10,6 +10,7 @@ from tests.support.internals import format_features
 from . import format1
 from .format1 import KEY, OLD_KEY, STORED, opened
 from .format1.make import PARTS
+from .frozen import assert_opens_whole_and_goes_on
 
 CHECKSUMS = {
     "data.mdb.gz": "adee30141d4c07b1c3b9b1fcc799fb9b6e943eb712cd913a76afe145e1732900",
@@ -32,16 +33,7 @@ def test_the_frozen_files_are_the_ones_that_were_released():
 @pytest.mark.parametrize("collected", [False, True], ids=["as it is", "after gc"])
 @pytest.mark.parametrize("form", ["directory", "imported", "restored"])
 def test_every_run_opens_whole_and_goes_on(request, form, collected):
-    location = request.getfixturevalue(form)
-    with casstore.open(location, create=False) as store:
-        assert store.verify().ok
-        if collected:
-            store.gc()
-    for part in PARTS:
-        part.check(location)
-    with casstore.open(location) as store:
-        store.gc(keep_last=2)
-        assert store.verify().ok
+    assert_opens_whole_and_goes_on(request.getfixturevalue(form), PARTS, collected)
 
 
 def test_a_key_file_opens(directory, tmp_path):

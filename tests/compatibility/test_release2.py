@@ -4,12 +4,12 @@ import hashlib
 
 import pytest
 
-import casstore
 from casstore._format import header
 from tests.support.internals import backend_of, format_features
 
 from . import release2
 from .format1 import opened
+from .frozen import assert_opens_whole_and_goes_on
 from .release2.make import PARTS
 
 CHECKSUMS = {
@@ -36,16 +36,7 @@ def test_the_frozen_files_are_the_ones_that_were_released():
 @pytest.mark.parametrize("collected", [False, True], ids=["as it is", "after gc"])
 @pytest.mark.parametrize("form", ["directory", "imported", "restored"])
 def test_every_run_opens_whole_and_goes_on(request, form, collected):
-    location = request.getfixturevalue(form)
-    with casstore.open(location, create=False) as store:
-        assert store.verify().ok
-        if collected:
-            assert store.gc().skipped == []
-    for part in PARTS:
-        part.check(location)
-    with casstore.open(location) as store:
-        store.gc(keep_last=2)
-        assert store.verify().ok
+    assert_opens_whole_and_goes_on(request.getfixturevalue(form), PARTS, collected)
 
 
 def test_the_frozen_store_has_every_new_feature_value_and_note(directory):
