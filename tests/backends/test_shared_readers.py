@@ -12,6 +12,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.locks import is_free
+from tests.support.signals import may_handle_signal
 
 PATIENCE_SECONDS = 30
 
@@ -20,7 +21,6 @@ WORKER = """
 import os, select, sys, time
 exec(sys.argv[2])
 import casstore
-from tests.support.signals import may_handle_signal
 
 store = casstore.open(sys.argv[1])
 run = store.run("r")
