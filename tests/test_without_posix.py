@@ -5,6 +5,7 @@ from tests.support.fresh import python
 AS_ON_WINDOWS = """
     import asyncio, subprocess  # on Windows, these take other paths by themselves
     import os, signal, sys
+    os.supports_dir_fd.clear()
     for module in "fcntl grp pty pwd resource termios tty".split():
         sys.modules[module] = None
     for name in '''

@@ -24,4 +24,4 @@ def test_an_interrupt_leaks_and_loses_nothing(server, way):
 def test_a_lock_that_is_kept_would_be_found(server, monkeypatch):
     monkeypatch.setattr(Session, "release", lambda _: None)
     [failure] = soak(plan_trials(1, ["injected"], ["record"]), server)
-    assert "RunLocked" in failure
+    assert "RunLocked" in failure or "leaked locks" in failure  # by where the interrupt came
