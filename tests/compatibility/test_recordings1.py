@@ -22,7 +22,8 @@ IDENTITIES = {
     "pay": "pay 1",
 }
 
-pytestmark = pytest.mark.filterwarnings("error")
+# An event loop that an earlier test left may be freed at any moment.
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 
 
 @pytest.fixture

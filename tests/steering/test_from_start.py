@@ -83,7 +83,7 @@ def test_updates_do_not_build_on_the_earlier_pass(path, tally, contract):
         assert store.verify().ok
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # earlier tests leave loops
 def test_calls_whose_input_changed_are_no_cause_for_a_warning(path, tally):
     batch(path, tally, 2)
     batch(path, tally, 2, version=2, from_start=True)
