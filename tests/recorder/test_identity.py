@@ -64,6 +64,7 @@ def test_fresh_values_are_paid_for_again_with_a_warning_until_there_is_a_key(whe
 
     killed(job, die)
     with pytest.warns(casstore.ReplayWarning, match=f"'ask'.*{where}.*key=") as caught:
+        warnings.simplefilter("ignore", ResourceWarning)  # earlier tests leave event loops
         assert job(lambda: pytest.fail("warn before paying") if not caught else None) == "answer 2"
     assert [warning.filename for warning in caught] == [__file__]
     with warnings.catch_warnings(action="ignore"):

@@ -287,4 +287,4 @@ def test_a_tool_whose_values_cannot_be_stored_still_runs(store):
     graph = one_node(store, lambda _: {"log": [use(make())]})
     with pytest.warns(casstore.ReplayWarning, match="is not recorded") as caught:
         assert graph.invoke({}, THREAD)["log"] == [False]
-    assert len(caught) == 2
+    assert [warning.category for warning in caught].count(casstore.ReplayWarning) == 2
